@@ -63,6 +63,8 @@ class Cell:
 
 
 Cells = dict[Figure, dict[str, Cell]]
+# A figure's fields and a target. Quicker to make for every sample than a Figure.
+_Key = tuple[str, str, str, Unit, str]
 
 
 def unique(names: Iterable[str]) -> tuple[str, ...]:
@@ -105,7 +107,7 @@ class _Gathered:
 
 def collect(runs: Sequence[Run]) -> Cells:
     """Cells of the valid trials, by figure and then by target."""
-    gathered: dict[tuple[Figure, str], _Gathered] = defaultdict(_Gathered)
+    gathered: dict[_Key, _Gathered] = defaultdict(_Gathered)
     invalid = defaultdict(list)
     for run in runs:
         if run.trial.valid:
@@ -113,23 +115,23 @@ def collect(runs: Sequence[Run]) -> Cells:
         else:
             invalid[run.trial.workload, run.trial.target].append(run)
     cells: Cells = {}
-    for (figure, target), each in gathered.items():
-        cells.setdefault(figure, {})[target] = each.cell(figure, target, invalid[figure.workload, target])
+    for (workload, scenario, metric, unit, target), each in gathered.items():
+        figure = Figure(workload, scenario, metric, unit)
+        cells.setdefault(figure, {})[target] = each.cell(figure, target, invalid[workload, target])
     return cells
 
 
-def _gather(run: Run, gathered: Mapping[tuple[Figure, str], _Gathered]) -> None:
+def _gather(run: Run, gathered: Mapping[_Key, _Gathered]) -> None:
     trial, slot = run.trial, run.slot
     conditions = tuple(vars(trial.conditions).values())
     repeats = defaultdict(list)
     for each in trial.measurements:
         setup = each.tool, each.tool_version, each.latency_corrected, repr(each.parameters)
         for sample in each.samples:
-            repeats[Figure(trial.workload, each.scenario, sample.metric, sample.unit)].append(
-                (each, setup, sample)
-            )
-    for figure, found in repeats.items():
-        into = gathered[figure, trial.target]
+            key = trial.workload, each.scenario, sample.metric, sample.unit, trial.target
+            repeats[key].append((each, setup, sample))
+    for key, found in repeats.items():
+        into = gathered[key]
         into.observations.append(_average([sample for _, _, sample in found], slot, run.pilot))
         into.trials.append(trial)
         into.trial_flags += trial.flags
@@ -144,6 +146,8 @@ def _gather(run: Run, gathered: Mapping[tuple[Figure, str], _Gathered]) -> None:
 
 def _average(samples: Sequence[Sample], slot: Slot, pilot: bool) -> Observation:
     """Repeats inside one trial share a start, so together they are one sample."""
+    if len(samples) == 1 and not samples[0].bracket:
+        return Observation(samples[0].value, slot, pilot)
     bracket = None
     if any(sample.bracket for sample in samples):
         ends = [(sample.value, *(sample.bracket or ())) for sample in samples]

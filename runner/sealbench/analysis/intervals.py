@@ -57,13 +57,9 @@ class Ratio:
     pairs: int = 0
 
 
-class _Term(NamedTuple):
-    """A value with the ends of its bracket, on the scale on which it is averaged."""
-
-    value: float
-    low: float
-    high: float
-    pilot: bool
+# A value, the ends of its bracket, and whether it is the pilot's; on the scale on which it is averaged.
+# A plain tuple, because a large table makes millions.
+_Term = tuple[float, float, float, bool]
 
 
 @lru_cache(maxsize=1024)
@@ -83,12 +79,12 @@ def variance(values: Sequence[float]) -> float:
 
 
 def mean(observations: Sequence[Observation]) -> Estimate:
-    terms = [_Term(each.value, *each.bounds, each.pilot) for each in observations]
+    terms = [(each.value, *each.bounds, each.pilot) for each in observations]
     value, low, high = _centres(terms)
     if len(terms) < 2:
         return Estimate(value)
     reach = _half_width([terms], CONFIDENCE)
-    floor = 0.0 if all(term.low >= 0 for term in terms) else -math.inf
+    floor = 0.0 if all(each.bounds[0] >= 0 for each in observations) else -math.inf
     return Estimate(value, max(low - reach, floor), high + reach)
 
 
@@ -118,12 +114,12 @@ def ratio(
 
 
 def has_logarithm(observations: Sequence[Observation]) -> bool:
-    return all(each.value > 0 and each.bounds[0] > 0 for each in observations)
+    return all(value > 0 and (not bracket or bracket[0] > 0) for value, _, _, bracket in observations)
 
 
 def paired_log_ratios(target: Sequence[Observation], baseline: Sequence[Observation]) -> list[float]:
     """One for each round that both sides have; none if a figure is zero or less."""
-    return [pair.value for pair in _pairs(target, baseline)] if has_logarithm([*target, *baseline]) else []
+    return [pair[0] for pair in _pairs(target, baseline)] if has_logarithm([*target, *baseline]) else []
 
 
 def _exp(power: float) -> float:
@@ -132,8 +128,10 @@ def _exp(power: float) -> float:
 
 
 def _logged(observation: Observation) -> _Term:
-    low, high = observation.bounds
-    return _Term(math.log(observation.value), math.log(low), math.log(high), observation.pilot)
+    value, _, pilot, bracket = observation
+    logged = math.log(value)
+    low, high = map(math.log, bracket) if bracket else (logged, logged)
+    return logged, low, high, pilot
 
 
 def _centres(terms: Sequence[_Term]) -> tuple[float, float, float]:
@@ -145,7 +143,7 @@ def _centres(terms: Sequence[_Term]) -> tuple[float, float, float]:
 
 def _difference(above: Sequence[_Term], below: Sequence[_Term]) -> _Term:
     (value, low, high), (base, base_low, base_high) = _centres(above), _centres(below)
-    return _Term(value - base, low - base_high, high - base_low, above[0].pilot)
+    return value - base, low - base_high, high - base_low, above[0][3]
 
 
 def _pairs(target: Sequence[Observation], baseline: Sequence[Observation]) -> list[_Term]:
@@ -176,8 +174,8 @@ def _spread(terms: Sequence[_Term]) -> tuple[float, int]:
 
     Where a pilot chose the number of rounds, only the pilot's own variance keeps the coverage (Stein).
     """
-    values = [term.value for term in terms]
-    pilot = [term.value for term in terms if term.pilot]
+    values = [value for value, _, _, _ in terms]
+    pilot = [value for value, _, _, in_pilot in terms if in_pilot]
     added = len(values) - len(pilot)
     if added and len(pilot) > 1:
         spread, freedom = variance(pilot), len(pilot) - 1
