@@ -55,6 +55,16 @@ class AgentShell(Shell):
         stdout, stderr = (base64.b64decode(state.get(key, "")) for key in ("out-data", "err-data"))
         return Completed(tuple(argv), status, stdout, stderr, seconds, timed_out)
 
+    def head(self, path: str, size: int) -> bytes:
+        """The start of a file, read by the agent itself: a process takes an emulated guest long to start."""
+        handle = self._call("guest-file-open", {"path": path})
+        try:
+            return base64.b64decode(
+                self._call("guest-file-read", {"handle": handle, "count": size})["buf-b64"]
+            )
+        finally:
+            self._call("guest-file-close", {"handle": handle})
+
     def _wait_for_exit(self, pid: int, deadline: float) -> Any:
         began = time.monotonic()
         while True:

@@ -4,7 +4,6 @@ import re
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
-from functools import cached_property
 from itertools import pairwise
 from typing import ClassVar
 
@@ -31,6 +30,9 @@ from sealbench.runtimes.tunings import LINUX_TUNINGS
 # No address and no workload argument goes here: the line is part of a confidential guest's
 # measurement. A panic reboots, which ends QEMU.
 _COMMAND_LINE = "console=ttyS0 quiet panic=-1 net.ifnames=0 ipv6.disable=1 no_timer_check"
+_INIT_LINE = r"\[ *(\d+\.\d+)\] @sealbench init"
+# Holds the first CPU of /proc/cpuinfo.
+_CPU_INFO_BYTES = 8192
 
 
 def linux_guest(vcpus: int, memory: int, port: Port, disks: tuple[Disk, ...] = ()) -> Guest:
@@ -47,7 +49,7 @@ def linux_guest(vcpus: int, memory: int, port: Port, disks: tuple[Disk, ...] = (
 
 
 def join_network(shell: Shell, port: Port) -> None:
-    shell.script(f"for command; do ip $command; done; mkdir -p {OVERLAY}", *port.set_up)
+    shell.script("for command; do ip $command; done", *port.set_up)
 
 
 class LinuxInstance(GuestInstance):
@@ -75,27 +77,20 @@ class LinuxInstance(GuestInstance):
             program.command,
             program.environment,
             root=WORKLOAD_ROOT,
-            overlay=OVERLAY,
+            overlay=OVERLAY if self.place.overlay else None,
             scratch=scratch,
         )
         self.cpu_seconds_before_program = self.usage().cpu_seconds
         self._launched = time.monotonic()
         self.shell.start(["sh", "-c", 'exec "$@" >/dev/console 2>&1', "sh", *argv])
 
-    @cached_property
-    def _own_account(self) -> str:
-        """The guest's CPU flags and when it ran init, in one command because each takes long to start."""
-        script = "dmesg | grep -h -m1 -e '^flags' -e 'Run /init as init' /proc/cpuinfo -"
-        return self.shell.run(["sh", "-c", script]).text
-
     def boot_phases(self, ready_at: float) -> dict[str, float]:
-        # Nothing marks the kernel's start on a quiet console. Its own log says how long it ran before
-        # init, whose first line the runner has timed.
-        init = self.console.find("@sealbench init")
-        ran = re.search(r"^\[ *(\d+\.\d+)\]", self._own_account, re.MULTILINE)
-        if not (init and ran):
+        # Nothing marks the kernel's start on a quiet console, but init's line has a time by both clocks.
+        init = self.console.find(_INIT_LINE)
+        if not init:
             return {}
-        marks = [self.started, self.powered_on, init.at - float(ran[1]), self._launched, ready_at]
+        kernel_began = init.at - float(re.findall(_INIT_LINE, init.text)[0])
+        marks = [self.started, self.powered_on, kernel_began, self._launched, ready_at]
         if marks != sorted(marks):
             return {}
         return dict(zip(BOOT_PHASES, (end - begin for begin, end in pairwise(marks)), strict=True))
@@ -117,7 +112,8 @@ class LinuxInstance(GuestInstance):
     def findings(self) -> Findings:
         findings = super().findings()
         if self.shell:
-            flags = re.search(r"^flags\s*: (.*)", self._own_account, re.MULTILINE)
+            cpu_info = self.shell.head("/proc/cpuinfo", _CPU_INFO_BYTES).decode(errors="replace")
+            flags = re.search(r"^flags\s*: (.*)\n", cpu_info, re.MULTILINE)
             findings.details["guest_cpu_flags"] = flags[1] if flags else ""
         if self._scratch:
             findings.details["scratch"] = self._scratch

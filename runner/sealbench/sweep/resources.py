@@ -12,7 +12,7 @@ from sealbench.tools.base import Reading
 
 
 def start_times(instance: Instance, ready_at: float) -> list[Sample]:
-    """time_to_ready and its phases. It may run a command in the guest, so call it outside any window."""
+    """time_to_ready and its phases."""
     seconds = {"time_to_ready": ready_at - instance.started} | instance.boot_phases(ready_at)
     return [Sample(metric=metric, unit="s", value=value, better="lower") for metric, value in seconds.items()]
 

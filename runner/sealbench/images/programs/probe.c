@@ -15,7 +15,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { NOT_LISTENING = 3, RETRY_MICROSECONDS = 2000, FIRST_PATIENCE_MS = 20 };
+enum { NOT_LISTENING = 3, FIRST_PATIENCE_MS = 20, SHORTEST_REST_MS = 2, LONGEST_REST_MS = 20 };
 
 static double now(void)
 {
@@ -30,10 +30,19 @@ static int is_ready(int socket, short event, double deadline)
     return left > 0 && poll(&(struct pollfd){socket, event, 0}, 1, left * 1000 + 1) == 1;
 }
 
+/* A refusal costs an emulated guest much of the CPU that its server needs to start, so rest far longer. */
+static void rest_after(double refusal_seconds)
+{
+    double rest_ms = 20 * refusal_seconds * 1e3;
+    rest_ms = rest_ms < SHORTEST_REST_MS ? SHORTEST_REST_MS : rest_ms;
+    usleep(1e3 * (rest_ms > LONGEST_REST_MS ? LONGEST_REST_MS : rest_ms));
+}
+
 /* A new socket for each try: the kernel would wait a whole second to repeat a lost SYN. */
 static int connect_by(const struct sockaddr_in *server, double deadline)
 {
     for (double patience = FIRST_PATIENCE_MS / 1e3; now() < deadline;) {
+        double began = now();
         int connection = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0), failure = 0;
         if (connection < 0)
             err(1, "socket");
@@ -47,7 +56,7 @@ static int connect_by(const struct sockaddr_in *server, double deadline)
                 return connection;
         }
         close(connection);
-        usleep(RETRY_MICROSECONDS);
+        rest_after(failure ? now() - began : 0);
     }
     return -1;
 }
