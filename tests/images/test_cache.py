@@ -17,9 +17,8 @@ def fill(entry):
 
 def is_rebuilt_after(change, folder):
     announced = []
-    cache = Cache(folder, announced.append)
-    change(cache.obtain("roots", {}, fill).path)
-    cache.obtain("roots", {}, fill, label="again")
+    change(Cache(folder).obtain("roots", {}, fill).path)
+    Cache(folder, announced.append).obtain("roots", {}, fill, label="again")
     return bool(announced)
 
 
@@ -45,3 +44,12 @@ def test_any_damage_rebuilds(tmp_path, damage):
 
 def test_what_a_link_names_on_the_host_is_no_part_of_the_entry(tmp_path):
     assert not is_rebuilt_after(lambda entry: (tmp_path / "on-the-host").mkdir(), tmp_path)
+
+
+def test_a_refresh_rebuilds_once_even_what_the_run_has_already_used(tmp_path):
+    announced = []
+    Cache(tmp_path).obtain("index", {}, fill)
+    cache = Cache(tmp_path, announced.append)
+    for label, rebuild in (("kept", False), ("first", True), ("second", True)):
+        cache.obtain("index", {}, fill, label=label, rebuild=rebuild)
+    assert announced == ["building first"]

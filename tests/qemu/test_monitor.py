@@ -14,6 +14,7 @@ from sealbench.hosts import LocalHost
 from sealbench.model.errors import HostError
 from sealbench.qemu.argv import QMP_SOCKET
 from sealbench.qemu.machine import Machine
+from sealbench.qemu.monitor import Monitor
 
 HOST = LocalHost()
 QEMU = f"qemu-system-x86_64 -machine none -display none -qmp unix:{QMP_SOCKET},server=on,wait=off".split()
@@ -26,7 +27,7 @@ def unconnected():
     @contextmanager
     def connection():
         with ExitStack() as cleanup:
-            yield Machine(HOST, qemu.process, folder, cleanup)
+            yield Machine(HOST, qemu.process, folder, cleanup, Monitor())
 
     with HOST.scratch() as folder, Machine.start(HOST, QEMU, folder) as qemu:
         with connection() as first:

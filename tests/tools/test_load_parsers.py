@@ -193,3 +193,7 @@ def test_in_a_curve_a_missed_rate_is_saturation_and_an_error_is_still_an_error()
 def test_wrong_parameters_are_refused(tool, parameters, cause):
     with pytest.raises(SealbenchError, match=cause):
         TOOLS[tool].resolve(parameters, "plan.toml")
+
+
+def test_every_tool_is_listed_under_its_own_name():
+    assert [tool.name for tool in TOOLS.values()] == list(TOOLS)

@@ -3,6 +3,7 @@
 Command modules import the heavy layers inside their functions, so that --help stays quick.
 """
 
+import atexit
 import gc
 import os
 import signal
@@ -65,8 +66,11 @@ def _options(
 
 
 def main() -> None:
-    # Imports and reports make many objects and few cycles, so frequent collection only costs time.
+    # Imports and reports make many objects and few cycles, so collecting often, or at exit, only costs time.
     gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    # pydantic would search every installed package for plugins.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # These unwind like Ctrl-C, so that everything started is stopped in order.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:

@@ -53,6 +53,8 @@ def recipe(module_file: str, *siblings: str) -> list[str]:
 class Cache:
     folder: Path
     announce: Callable[[str], None] = lambda message: None
+    # One check of an entry, and one rebuild, is enough for a run of the program.
+    _checked: dict[Path, Entry] = field(default_factory=dict, compare=False)
     _rebuilt: set[Path] = field(default_factory=set, compare=False)
 
     def obtain(
@@ -67,10 +69,12 @@ class Cache:
         """The entry for these inputs. `build` fills an empty folder and returns facts for the manifest."""
         _hold_in_use(self.folder)
         path = self.folder / kind / data_digest(inputs).removeprefix("sha256:")[:24]
-        # Once is enough for one run of the program.
         rebuild = rebuild and path not in self._rebuilt
-        if not rebuild and (entry := _load(path)):
-            return entry
+        entry = None if rebuild else self._checked.get(path) or _load(path)
+        self._checked[path] = entry = entry or self._build(path, build, label, rebuild)
+        return entry
+
+    def _build(self, path: Path, build: Callable[[Path], Facts], label: str, rebuild: bool) -> Entry:
         with self.locked(path):
             if not rebuild and (entry := _load(path)):
                 return entry
@@ -149,7 +153,7 @@ def _shared_umask() -> Iterator[None]:
 
 
 def _stamps(folder: Path | str, prefix: str = "") -> dict[str, list[int]]:
-    # Every use of an entry comes here, and pathlib is slow over a kernel's thousands of modules.
+    # Every run comes here, and pathlib is slow over a kernel's thousands of modules.
     stamps: dict[str, list[int]] = {}
     with os.scandir(folder) as members:
         for member in members:

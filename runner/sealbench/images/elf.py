@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.constants import P_FLAGS, SH_FLAGS
-from elftools.elf.elffile import ELFFile
 
 from sealbench.model.errors import SealbenchError
 
@@ -28,12 +28,18 @@ class Elf:
     code_bytes: int
 
 
-class _Loadable(ELFFile):
-    """Skips the first section, which is empty by rule. In Go programs, patchelf writes over it."""
+@cache
+def _parser() -> Callable[[BinaryIO], Any]:
+    from elftools.elf.elffile import ELFFile  # It takes long to load, and only a build needs it.
 
-    def iter_sections(self, type: str | None = None) -> Iterator[Any]:
-        sections = (self.get_section(index) for index in range(1, self.num_sections()))
-        return (section for section in sections if type in (None, section["sh_type"]))
+    class Loadable(ELFFile):
+        """Skips the first section, which is empty by rule. In Go programs, patchelf writes over it."""
+
+        def iter_sections(self, type: str | None = None) -> Iterator[Any]:
+            sections = (self.get_section(index) for index in range(1, self.num_sections()))
+            return (section for section in sections if type in (None, section["sh_type"]))
+
+    return Loadable
 
 
 def read_elf(path: Path) -> Elf | None:
@@ -46,7 +52,7 @@ def _read(path: Path, find: Callable[[Any], Fact]) -> Fact | None:
         if file.read(4) != b"\x7fELF":
             return None
         try:
-            return find(_Loadable(file))
+            return find(_parser()(file))
         except ELFError as error:
             raise SealbenchError(f"{path} is a damaged ELF file: {error}", "replace it") from None
 

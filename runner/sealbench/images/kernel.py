@@ -1,7 +1,6 @@
 """Debian's kernel, with the few modules that a guest loads before it has a disk."""
 
 import lzma
-import re
 import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -31,8 +30,9 @@ class Kernel:
 
     def check_supports(self, tee: str) -> None:
         needs = kernel_spec().tees.get(tee)
-        enabled = re.findall(r"^CONFIG_(\w+)=[ym]$", (self.entry.path / "config").read_text(), re.MULTILINE)
-        if needs and (missing := [option for option in needs.options if option not in enabled]):
+        config = set((self.entry.path / "config").read_text().splitlines())
+        options = needs.options if needs else ()
+        if missing := [each for each in options if not {f"CONFIG_{each}=y", f"CONFIG_{each}=m"} & config]:
             raise SealbenchError(
                 f"Linux {self.release} cannot run under {tee}: it lacks {', '.join(missing)}",
                 "use the suite trixie or a newer one",

@@ -79,7 +79,7 @@ def occlum_image(
         "parts": [root.entry.digest, programs.digest, file_digest(key)],
         "files": files,
         "facts": [facts, root.entry.packages],
-        "recipe": recipe(__file__),
+        "recipe": recipe(__file__, "elf.py"),
     }
     return builder.cache.obtain("images", inputs, build, label="an Occlum instance")
 

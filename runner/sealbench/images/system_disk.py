@@ -49,7 +49,7 @@ def system_disk(builder: Builder, kernel: Kernel) -> Entry:
     inputs = {
         "parts": [installed.digest, kernel.entry.digest, programs.digest, folder_digest(_FILES)],
         "spec": spec.model_dump(),
-        "recipe": recipe(__file__, "disk.py"),
+        "recipe": recipe(__file__, "disk.py", "elf.py"),
     }
     return builder.cache.obtain("disks", inputs, build, label="the system disk of the full guest")
 

@@ -14,7 +14,6 @@ import lz4.block
 import zstandard
 from elftools.common.exceptions import ELFError
 from elftools.elf.constants import P_FLAGS, SH_FLAGS
-from elftools.elf.elffile import ELFFile
 
 ELF_MAGIC = b"\x7fELF"
 # Linkers fill with int3, nop or zero, and flash with ones. The few bytes between functions stay counted.
@@ -55,6 +54,8 @@ def _span(data: bytes, offset: int, size: int) -> bytes:
 
 
 def _elf_code(data: bytes) -> int:
+    from elftools.elf.elffile import ELFFile  # It takes long to load, and counts are cached.
+
     elf: Any = ELFFile(io.BytesIO(data))
     spans = [
         (each["sh_offset"], each["sh_size"])

@@ -4,14 +4,17 @@ import socket
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sealbench.hosts import Host, Process
 from sealbench.hosts.agent import AgentShell
 from sealbench.hosts.usage import Task, read_tasks
 from sealbench.model.errors import HostError
 from sealbench.qemu.argv import AGENT_SOCKET, QMP_SOCKET
-from sealbench.qemu.monitor import Monitor, NoAnswerError
+from sealbench.qemu.errors import NoAnswerError
+
+if TYPE_CHECKING:
+    from sealbench.qemu.monitor import Monitor
 
 _SOCKET_POLL = 0.005
 _EVENT_TIMEOUT = 0.5
@@ -19,20 +22,25 @@ _GREETING_ATTEMPTS = 3
 
 
 class Machine:
-    def __init__(self, host: Host, process: Process, folder: str, cleanup: ExitStack) -> None:
+    def __init__(
+        self, host: Host, process: Process, folder: str, cleanup: ExitStack, monitor: "Monitor"
+    ) -> None:
         self.host = host
         self.process = process
         self._folder = folder
         self._cleanup = cleanup
-        self._monitor = Monitor()
+        self._monitor = monitor
 
     @classmethod
     @contextmanager
     def start(cls, host: Host, argv: Sequence[str], folder: str) -> Iterator["Machine"]:
         """Run a QEMU command line in `folder`, where its sockets appear."""
+        # Slow to load, so here: only for a guest, and before its start is timed.
+        from sealbench.qemu.monitor import Monitor
+
         with ExitStack() as cleanup:
             process = cleanup.enter_context(host.spawn(["env", f"--chdir={folder}", *argv]))
-            yield cls(host, process, folder, cleanup)
+            yield cls(host, process, folder, cleanup, Monitor())
 
     def connect(self, deadline: float) -> None:
         """Wait until QEMU has set the guest up, which takes long for a large confidential one."""

@@ -13,15 +13,12 @@ from typing import Any
 from qemu.qmp import ExecuteError, QMPClient, QMPError
 
 from sealbench.model.errors import HostError
+from sealbench.qemu.errors import NoAnswerError
 
 _ANSWER_TIMEOUT = 30.0
 
 # The library logs each lost connection, which here becomes an error with its cause.
 logging.getLogger("qemu.qmp").addHandler(logging.NullHandler())
-
-
-class NoAnswerError(Exception):
-    """QEMU has ended, or is silent."""
 
 
 @cache

@@ -13,7 +13,7 @@ from sealbench.model.workload import Need, Workload
 from sealbench.runtimes.base import Runtime, Site
 from sealbench.sweep.cells import Cell
 from sealbench.sweep.client_image import tool_obstacle
-from sealbench.sweep.path import route_check
+from sealbench.sweep.routes import route_check
 from sealbench.sweep.steps import Step
 from sealbench.sweep.targets import target_check
 

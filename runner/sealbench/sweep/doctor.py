@@ -15,7 +15,7 @@ from sealbench.runtimes import runtime_of
 from sealbench.runtimes.base import Site
 from sealbench.sweep.client import client_checks
 from sealbench.sweep.client_image import tool_obstacle
-from sealbench.sweep.path import route_check
+from sealbench.sweep.routes import route_check
 from sealbench.sweep.targets import target_check, targets_of
 from sealbench.sweep.twins import twin_checks
 from sealbench.tee import chain, noise, sgx

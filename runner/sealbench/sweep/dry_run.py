@@ -7,8 +7,8 @@ from sealbench.model.trial import Gap
 from sealbench.runtimes.base import Site
 from sealbench.sweep.availability import Availability
 from sealbench.sweep.cells import with_controls
-from sealbench.sweep.path import find_route
 from sealbench.sweep.request import Request
+from sealbench.sweep.routes import find_route
 from sealbench.sweep.schedule import Slot, estimate_seconds, schedule
 
 

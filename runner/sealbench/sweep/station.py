@@ -15,7 +15,7 @@ from sealbench.runtimes.base import Site
 from sealbench.sweep.bench import Bench, Remote
 from sealbench.sweep.cells import Cell
 from sealbench.sweep.client import Client
-from sealbench.sweep.path import find_route
+from sealbench.sweep.routes import find_route
 
 
 class Station:

@@ -16,7 +16,6 @@ from sealbench.model.trial import Scalar
 from sealbench.model.workload import JOB_TOOL, Grid, Scenario, Workload, fill_in
 from sealbench.tools import TOOLS
 from sealbench.tools.base import Tool
-from sealbench.tools.formats import FORMATS
 
 _LOAD_KEYS = ("rate", "connections")
 _RIVALS = {"rate": "limit", "limit": "rate"}
@@ -112,8 +111,11 @@ def expand_steps(workload: Workload, plan: Plan, where: str) -> list[Step]:
 
 
 def _accepted(workload: Workload, scenario: Scenario) -> set[str]:
-    if scenario.output and scenario.output not in FORMATS:
-        raise unknown("output", scenario.output, FORMATS, str(workload.folder / WORKLOAD_FILE))
+    if scenario.output:
+        from sealbench.tools.formats import FORMATS  # It loads every parser.
+
+        if scenario.output not in FORMATS:
+            raise unknown("output", scenario.output, FORMATS, str(workload.folder / WORKLOAD_FILE))
     if scenario.tool == JOB_TOOL:
         return set(scenario.parameters)
     if scenario.tool not in TOOLS:

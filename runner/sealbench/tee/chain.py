@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack
 
 from sealbench.hosts import Host
 from sealbench.model.checks import Check
@@ -78,16 +77,13 @@ def _guest_links(host: Host, settings: Settings, tee: str, boots_linux: bool) ->
 
 def launch_link(host: Host, platform: Platform) -> Check:
     """Only a launch shows some faults, such as a BIOS that leaves no address space for this kind of guest."""
-    with host.scratch() as folder:
-        argv = ["env", f"--chdir={folder}", *qemu_argv(platform, Guest(1, 256 * MIB))]
-        with host.spawn(argv) as process, ExitStack() as cleanup:
-            try:
-                Machine(host, process, folder, cleanup).connect(time.monotonic() + _LAUNCH_SECONDS)
-            except HostError as error:
-                output = " ".join(process.console.text().split())[-600:] or str(error)
-                return broken(
-                    "launch", f"a test launch failed ({output})", explain(output) or "see `sudo dmesg`"
-                )
+    argv = qemu_argv(platform, Guest(1, 256 * MIB))
+    with host.scratch() as folder, Machine.start(host, argv, folder) as machine:
+        try:
+            machine.connect(time.monotonic() + _LAUNCH_SECONDS)
+        except HostError as error:
+            output = " ".join(machine.process.console.text().split())[-600:] or str(error)
+            return broken("launch", f"a test launch failed ({output})", explain(output) or "see `sudo dmesg`")
     return Check("launch", True, "QEMU started an encrypted guest")
 
 

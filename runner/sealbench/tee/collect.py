@@ -10,7 +10,6 @@ from pydantic import JsonValue
 from sealbench.hosts import Shell
 from sealbench.images.guest_spec import kernel_spec
 from sealbench.model.errors import HostError
-from sealbench.tee import amd_certificates
 from sealbench.tee.evidence import AMD_CERTIFICATES, NONCE_BYTES, REPORT, Evidence, EvidenceError
 
 # Runs a QMP command with its arguments and gives the answer.
@@ -81,6 +80,8 @@ def _ask_qemu(monitor: Monitor, tee: str) -> dict[str, JsonValue]:
 
 
 def _report(shell: Shell, tee: str, nonce: bytes) -> tuple[dict[str, bytes], float | None]:
+    from sealbench.tee import amd_certificates  # It takes long to load, and most commands never need it.
+
     entry = f"{REPORTS}/sealbench-{nonce[:6].hex()}"
     try:
         opened = shell.run(["sh", "-ec", _OPEN, "sh", entry, *kernel_spec().tees[tee].modules], stdin=nonce)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 
+from sevsnpmeasure.guest import calc_snp_ovmf_hash
 from sevsnpmeasure.ovmf import OVMF, SectionType
 from sevsnpmeasure.sev_hashes import SevHashes
 
@@ -51,6 +52,12 @@ class Firmware:
     def enforces_hashes(self) -> bool:
         """A place for hashes proves nothing: newer generic builds have one and never look at it."""
         return bool(self.hashes_address) and _KERNEL_HASH in self._drivers
+
+    @cached_property
+    def snp_hash(self) -> str:
+        """The first and longest part of every launch digest."""
+        with as_file(self.data) as file:
+            return str(calc_snp_ovmf_hash(file).hex())
 
     def unfit_for(self, tee: str, qemu: tuple[int, ...], *, boots_linux: bool) -> str | None:
         if self.fault:

@@ -98,7 +98,8 @@ def snp_launch_digest(firmware: Firmware, guest: Guest, folder: Path) -> str:
     """It covers the kernel, initramfs and command line only where the firmware enforces their hashes."""
     boot = _boot_files(guest, folder) if firmware.enforces_hashes else ("", "", "")
     with as_file(firmware.data) as file:
-        digest = snp_calc_launch_digest(guest.vcpus, CPU_SIGS[_AMD_CPU], file, *boot, _SNP_ACTIVE, "")
+        cpu = CPU_SIGS[_AMD_CPU]
+        digest = snp_calc_launch_digest(guest.vcpus, cpu, file, *boot, _SNP_ACTIVE, firmware.snp_hash)
     return str(digest.hex())
 
 

@@ -1,27 +1,41 @@
 """Load tools: one module a tool, which builds its command, parses its output and judges it."""
 
+from collections.abc import Iterator, Mapping
+from functools import cache
+from pkgutil import resolve_name
 from typing import Any
 
 from sealbench.tools.base import Tool
-from sealbench.tools.iperf3 import Iperf3
-from sealbench.tools.memtier import Memtier
-from sealbench.tools.ping import Ping
-from sealbench.tools.redis_benchmark import RedisBenchmark
-from sealbench.tools.vault_benchmark import VaultBenchmark
-from sealbench.tools.vegeta import Vegeta
-from sealbench.tools.wrk import Wrk
-from sealbench.tools.wrk2 import Wrk2
 
-TOOLS: dict[str, Tool[Any]] = {
-    tool.name: tool
-    for tool in (
-        Iperf3(),
-        Memtier(),
-        Ping(),
-        RedisBenchmark(),
-        VaultBenchmark(),
-        Vegeta(),
-        Wrk(),
-        Wrk2(),
-    )
+_CLASSES = {
+    "iperf3": "iperf3:Iperf3",
+    "memtier_benchmark": "memtier:Memtier",
+    "ping": "ping:Ping",
+    "redis-benchmark": "redis_benchmark:RedisBenchmark",
+    "vault-benchmark": "vault_benchmark:VaultBenchmark",
+    "vegeta": "vegeta:Vegeta",
+    "wrk": "wrk:Wrk",
+    "wrk2": "wrk2:Wrk2",
 }
+
+
+@cache
+def _load(place: str) -> Tool[Any]:
+    tool: Tool[Any] = resolve_name(f"{__name__}.{place}")()
+    return tool
+
+
+class _Tools(Mapping[str, Tool[Any]]):
+    """Loads a tool's module on first use, since most commands need one or two."""
+
+    def __getitem__(self, name: str) -> Tool[Any]:
+        return _load(_CLASSES[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_CLASSES)
+
+    def __len__(self) -> int:
+        return len(_CLASSES)
+
+
+TOOLS = _Tools()
