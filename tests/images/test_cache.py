@@ -2,7 +2,7 @@
 
 import pytest
 
-from sealbench.images.cache import Cache
+from sealbench.images.cache import HASHED, Cache
 
 
 def fill(entry):
@@ -53,3 +53,11 @@ def test_a_refresh_rebuilds_once_even_what_the_run_has_already_used(tmp_path):
     for label, rebuild in (("kept", False), ("first", True), ("second", True)):
         cache.obtain("index", {}, fill, label=label, rebuild=rebuild)
     assert announced == ["building first"]
+
+
+def test_files_that_another_entry_has_hashed_give_the_same_digest(tmp_path):
+    cache = Cache(tmp_path)
+    first = cache.obtain("roots", {}, fill)
+    known = {"lib/deep/file": first.manifest["files"]["lib/deep/file"]}
+    second = cache.obtain("images", {}, lambda entry: fill(entry) | {HASHED: known})
+    assert second.manifest == first.manifest

@@ -16,6 +16,7 @@ from sealbench.images.digests import data_digest, file_digest, listing
 from sealbench.model.errors import SealbenchError
 
 MANIFEST = "manifest.json"
+HASHED = "hashed"
 _IN_USE = "in-use.lock"
 _STAMPS = ".stamps.json"
 _UMASK_TURN = threading.Lock()
@@ -66,7 +67,10 @@ class Cache:
         label: str = "",
         rebuild: bool = False,
     ) -> Entry:
-        """The entry for these inputs. `build` fills an empty folder and returns facts for the manifest."""
+        """The entry for these inputs. `build` fills an empty folder and returns facts for the manifest.
+
+        Under HASHED it may give another entry's listing of files that it took from there unchanged.
+        """
         _hold_in_use(self.folder)
         path = self.folder / kind / data_digest(inputs).removeprefix("sha256:")[:24]
         rebuild = rebuild and path not in self._rebuilt
@@ -167,7 +171,8 @@ def _stamps(folder: Path | str, prefix: str = "") -> dict[str, list[int]]:
 
 
 def _seal(folder: Path, facts: Facts) -> Facts:
-    files = listing(folder)
+    known = facts.pop(HASHED, {})
+    files = dict(sorted((listing(folder, skip=known) | known).items()))
     size = sum(stamp[0] for stamp in _stamps(folder).values() if stamp)
     manifest = {"digest": data_digest(files), "bytes": size, **facts, "files": files}
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from sealbench.images.builder import Builder
-from sealbench.images.cache import Entry, Facts, link_or_copy, recipe
+from sealbench.images.cache import HASHED, Entry, Facts, link_or_copy, recipe
 from sealbench.images.compiler import rig_programs
 from sealbench.images.cpio import write_cpio
 from sealbench.images.digests import file_digest
@@ -71,7 +71,8 @@ def disk_image(builder: Builder, kernel: Kernel, root: Root, label: str) -> Entr
         link_or_copy(kernel.image, entry / KERNEL_FILE)
         link_or_copy(system.path / DISK, entry / SYSTEM_DISK)
         write_disk(entry / WORKLOAD_DISK, root.path, "workload", 0, {})
-        return _facts(kernel, [busybox.entry, system, root.entry])
+        hashed = {SYSTEM_DISK: system.manifest["files"][DISK]}
+        return _facts(kernel, [busybox.entry, system, root.entry]) | {HASHED: hashed}
 
     inputs = {
         "parts": [kernel.entry.digest, system.digest, file_digest(init), busybox.digest, root.digest],

@@ -9,7 +9,7 @@ import re
 from pathlib import Path
 
 from sealbench.images.builder import Builder
-from sealbench.images.cache import Entry, Facts, link_or_copy, recipe
+from sealbench.images.cache import HASHED, Entry, Facts, link_or_copy, recipe
 from sealbench.images.commands import build_command
 from sealbench.images.disk import write_disk
 from sealbench.images.guest_spec import GUESTS
@@ -50,7 +50,7 @@ def with_storage_tools(builder: Builder, kernel: Kernel, image: Entry) -> Entry:
         facts = {
             key: value for key, value in image.manifest.items() if key not in ("digest", "bytes", "files")
         }
-        return facts | {"packages": root.entry.packages | image.packages}
+        return facts | {"packages": root.entry.packages | image.packages, HASHED: image.manifest["files"]}
 
     inputs = {
         "parts": [image.digest, root.digest, kernel.entry.digest],

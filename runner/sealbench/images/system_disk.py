@@ -1,9 +1,11 @@
 """The system disk of the full guest: Debian with systemd, shared by every workload."""
 
 import os
+import re
 import tarfile
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from sealbench.images.builder import Builder
@@ -41,10 +43,12 @@ def system_disk(builder: Builder, kernel: Kernel) -> Entry:
             configure_system(tree, spec, _FILES)
             (tree / "workload").mkdir()
             place(programs.path / "launch", tree / "sealbench/launch")
-            code = {f"/{name}": size for name, path in walk(tree) if (size := code_bytes(path))}
+            own_files = dict(walk(tree))
             link_or_copy(kernel.entry.path / "all/lib/modules", tree / "usr/lib/modules")
-            write_disk(entry / DISK, tree, "system", 64 * MIB, owners)
-        return {"packages": installed.packages, "code_bytes": code}
+            with ThreadPoolExecutor(1) as second_core:
+                counting = second_core.submit(_code_sizes, own_files)
+                write_disk(entry / DISK, tree, "system", 64 * MIB, owners)
+        return {"packages": installed.packages, "code_bytes": counting.result()}
 
     inputs = {
         "parts": [installed.digest, kernel.entry.digest, programs.digest, folder_digest(_FILES)],
@@ -52,6 +56,10 @@ def system_disk(builder: Builder, kernel: Kernel) -> Entry:
         "recipe": recipe(__file__, "disk.py", "elf.py"),
     }
     return builder.cache.obtain("disks", inputs, build, label="the system disk of the full guest")
+
+
+def _code_sizes(files: Mapping[str, Path]) -> dict[str, int]:
+    return {f"/{name}": size for name, path in files.items() if (size := code_bytes(path))}
 
 
 def installed_system(builder: Builder, spec: SystemSpec, purpose: str) -> Entry:
@@ -83,13 +91,15 @@ def installed_system(builder: Builder, spec: SystemSpec, purpose: str) -> Entry:
 
 def _write_repository(builder: Builder, packages: Sequence[Package], folder: Path) -> None:
     """An apt repository of exactly the resolved versions."""
-    records = []
-    for package, file in zip(packages, builder.archive.download(packages), strict=True):
-        place(file, folder / file.name)
-        control = build_command("dpkg-deb", "--field", file).rstrip()
-        checksum = package.digest.removeprefix("sha256:")
-        records.append(f"{control}\nFilename: ./{file.name}\nSize: {package.size}\nSHA256: {checksum}\n")
-    (folder / "Packages").write_text("\n".join(records))
+    records = builder.archive.apt("apt-cache", "show", *(f"{each.name}={each.version}" for each in packages))
+    files = dict(zip((each.digest for each in packages), builder.archive.download(packages), strict=True))
+    kept = []
+    for record in records.strip().split("\n\n"):
+        fields = dict(re.findall(r"^(\w+): (.*)", record, re.MULTILINE))
+        if file := files.pop(f"sha256:{fields['SHA256']}", None):
+            place(file, folder / file.name)
+            kept.append(record.replace(f"Filename: {fields['Filename']}", f"Filename: ./{file.name}"))
+    (folder / "Packages").write_text("\n\n".join(kept) + "\n")
     folder.chmod(0o755)
 
 
