@@ -39,7 +39,7 @@ def trial_overhead(folder: Path) -> Iterator[Figure]:
     def bare() -> float:
         return float(run(*IN_NAMESPACES, *bare_qemu, *qemu, cwd=start_folder(folder, "microvm")))
 
-    outside, boots = interleave(15, lambda: _seconds_outside_load(sweep, fresh(folder)), bare)
+    outside, boots = interleave(50, lambda: _seconds_outside_load(sweep, fresh(folder)), bare)
     share = paired_ratio(outside, [1.1 * boot + 0.5 for boot in boots])
     yield Figure(
         "A `microvm` trial outside warm-up and measurement / (1.1 bare boots + 0.5 s)",

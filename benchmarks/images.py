@@ -21,7 +21,7 @@ def cold(folder: Path) -> Iterator[Figure]:
         (image,) = json.loads(run(*_IMAGE, f"--runtime={runtime}", "--json"))["images"]
         packages = set(json.loads(Path(image["path"], "manifest.json").read_text())["packages"])
         ours, bare = interleave(
-            5, partial(_from_nothing, folder, runtime), partial(_mmdebstrap, folder, runtime, packages)
+            10, partial(_from_nothing, folder, runtime), partial(_mmdebstrap, folder, runtime, packages)
         )
         slower = paired_ratio(ours, bare)
         yield Figure(
