@@ -110,9 +110,9 @@ def test_a_te_file_has_the_code_of_the_pe_file_that_it_was_cut_from(pe):
 
 def test_unikrafts_efi_kernel_has_about_the_code_of_its_multiboot_twin():
     multiboot = Path(os.environ.get("SEALBENCH_UNIKRAFT_KERNEL", ""))
-    efi = multiboot.parent / multiboot.name.replace("_qemu", "-efi_qemu")
-    if efi == multiboot or not efi.is_file():
-        pytest.skip("SEALBENCH_UNIKRAFT_KERNEL names no kernel with an EFI build beside it")
+    efi = Path(os.environ.get("SEALBENCH_UNIKRAFT_EFI_KERNEL", ""))
+    if not (multiboot.is_file() and efi.is_file()):
+        pytest.skip("SEALBENCH_UNIKRAFT_KERNEL and SEALBENCH_UNIKRAFT_EFI_KERNEL do not both name a kernel")
     assert program_code_bytes(multiboot) == pytest.approx(sum(code_sections(multiboot)), rel=0.03)
     assert 1 < program_code_bytes(efi) / program_code_bytes(multiboot) < 1.1
 
