@@ -1,10 +1,20 @@
 import pytest
 
 from support.lab import make_lab
+from support.sweeps import TRICKS, sweep
+
+
+@pytest.fixture(scope="session")
+def filled_cache(tmp_path_factory):
+    """The lab reaches no mirror, so sweeps outside it build what its tests run."""
+    redis = ("--workload", "redis", "--scenario", "get", "--target", "native,microvm")
+    sweep(tmp_path_factory.mktemp("redis") / "out", *redis, "--quick", "--client", "host")
+    tricks = ("--workload", TRICKS, "--scenario", "text", "--target", "native")
+    sweep(tmp_path_factory.mktemp("tricks") / "out", *tricks)
 
 
 @pytest.fixture(scope="module")
-def lab():
+def lab(filled_cache):
     with make_lab() as made:
         yield made
 

@@ -7,7 +7,7 @@ import pytest
 
 from support.cli import figures, trials_in
 from support.lab import finish, needs_sshd
-from support.sweeps import TRICKS, TRICKS_TEXT, console_of, wait_until
+from support.sweeps import TRICKS, TRICKS_TEXT, console_of, sweep, wait_until
 
 pytestmark = needs_sshd
 ASK = """
@@ -56,8 +56,8 @@ def test_a_process_and_a_guest_on_two_hosts_and_no_second_copy(lab, one, two, sh
 def test_a_cut_link_fails_one_trial_and_leaves_nothing(lab, one, short, tmp_path):
     hosts = lab.hosts_file({"one": one.entry(timeout=3)})
     flags = ("--hosts", hosts, "--target", "native@one", "--rounds", 2, "--out", tmp_path / "out")
-    sweep = lab.start(*short(), *flags)
-    wait_until(lambda: lab.client.runs("/usr/bin/redis-benchmark") or sweep.poll() is not None, "the load")
+    running = lab.start(*short(), *flags)
+    wait_until(lambda: lab.client.runs("/usr/bin/redis-benchmark") or running.poll() is not None, "the load")
     one.link("down")
     try:
         folder = start_folder(one)
@@ -66,7 +66,7 @@ def test_a_cut_link_fails_one_trial_and_leaves_nothing(lab, one, short, tmp_path
         assert not folder.exists()
     finally:
         one.link("up")
-    done = finish(sweep)
+    done = finish(running)
     assert done.status == 1, done.err
     problems = [trial.problems for trial in trials_in(tmp_path / "out")]
     assert problems == [("the connection to one was lost",), ()]
@@ -78,14 +78,14 @@ def test_a_cut_link_fails_one_trial_and_leaves_nothing(lab, one, short, tmp_path
 
 def test_only_the_client_is_served_and_a_killed_runner_leaves_nothing(lab, one, two, short, tmp_path):
     hosts = lab.hosts_file({"one": one.entry(), "two": two.entry()}, client="two")
-    sweep = lab.start(*short(600), "--hosts", hosts, "--target", "native@one", "--out", tmp_path / "out")
-    wait_until(lambda: two.runs("/usr/bin/redis-benchmark") or sweep.poll() is not None, "the load")
-    assert sweep.poll() is None, finish(sweep).err
+    running = lab.start(*short(600), "--hosts", hosts, "--target", "native@one", "--out", tmp_path / "out")
+    wait_until(lambda: two.runs("/usr/bin/redis-benchmark") or running.poll() is not None, "the load")
+    assert running.poll() is None, finish(running).err
     folder = start_folder(one)
     assert ask_redis(two, one.address) == "+PONG"
     assert ask_redis(lab.client, one.address) == "no answer"
     assert ask_redis(one, "127.0.0.1") == "no answer"
-    sweep.send_signal(signal.SIGKILL)
+    running.send_signal(signal.SIGKILL)
     for machine in (one, two, lab.client):
         machine.wait_until_clean()
     assert not folder.exists()
@@ -95,11 +95,11 @@ def test_only_the_client_is_served_and_a_killed_runner_leaves_nothing(lab, one, 
 def test_a_named_bridge_serves_only_the_client_and_is_another_path(lab, one, short, tmp_path):
     metal = lab.add("metal", bridge="br7")
     hosts = lab.hosts_file({"one": one.entry(), "metal": metal.entry(bridge="br7", address="192.0.2.77")})
-    sweep = lab.start(*short(3), "--hosts", hosts, "--target", "native@metal", "--out", tmp_path / "out")
-    wait_until(lambda: lab.client.runs("/usr/bin/redis-benchmark") or sweep.poll() is not None, "the load")
+    running = lab.start(*short(3), "--hosts", hosts, "--target", "native@metal", "--out", tmp_path / "out")
+    wait_until(lambda: lab.client.runs("/usr/bin/redis-benchmark") or running.poll() is not None, "the load")
     assert ask_redis(lab.client, "192.0.2.77") == "+PONG"
     assert ask_redis(one, "192.0.2.77") == "no answer"
-    done = finish(sweep)
+    done = finish(running)
     assert done.status == 0, done.err
     (trial,) = trials_in(tmp_path / "out")
     assert trial.conditions.network == "from the runner, bridged, on one link, MTU 1500"
@@ -140,6 +140,8 @@ def test_fragmented_pings_and_datagrams_reach_the_target(lab, one, tmp_path):
         "[parameters.ping]\ncount = 20\nmessage_size = 4000\n"
         "[parameters.iperf3]\nduration = 1\nwarmup = 0\nmessage_size = 1000\n"
     )
+    # Fills the cache, as the lab reaches no mirror.
+    sweep(tmp_path / "here", tmp_path / "plan.toml", "--target", "native", "--client", "host")
     flags = (
         "--hosts",
         lab.hosts_file({"one": one.entry()}),
