@@ -1,7 +1,7 @@
 import pytest
 
 from support.lab import make_lab
-from support.sweeps import TRICKS, sweep
+from support.sweeps import sweep, trick
 
 
 @pytest.fixture(scope="session")
@@ -9,8 +9,7 @@ def filled_cache(tmp_path_factory):
     """The lab reaches no mirror, so sweeps outside it build what its tests run."""
     redis = ("--workload", "redis", "--scenario", "get", "--target", "native,microvm")
     sweep(tmp_path_factory.mktemp("redis") / "out", *redis, "--quick", "--client", "host")
-    tricks = ("--workload", TRICKS, "--scenario", "text", "--target", "native")
-    sweep(tmp_path_factory.mktemp("tricks") / "out", *tricks)
+    trick(tmp_path_factory.mktemp("tricks") / "out", "native", "text")
 
 
 @pytest.fixture(scope="module")
