@@ -48,6 +48,11 @@ class Site:
         return self.on(self.fleet.client_of(self.name))
 
     @property
+    def has_remote_client(self) -> bool:
+        """Whether the load crosses a real network. Otherwise client and target share a private bridge."""
+        return self.fleet.client_of(self.name) != self.name
+
+    @property
     def settings(self) -> Settings:
         return self.builder.settings
 

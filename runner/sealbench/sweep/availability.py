@@ -55,7 +55,7 @@ class Availability:
 
     def route_obstacle(self, cell: Cell) -> str | None:
         name = cell.target.host
-        if name and cell.workload.server and name not in self._routes:
+        if cell.workload.server and self.site.on(name).has_remote_client and name not in self._routes:
             self._routes[name] = first_failure([route_check(self.site.on(name))])
         return self._routes.get(name) if cell.workload.server else None
 

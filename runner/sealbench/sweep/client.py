@@ -72,8 +72,8 @@ class Client:
     def __init__(self, site: Site, tools: Iterable[str]) -> None:
         """Builds what the client needs; `ensure_up` starts it. `site` is where its servers run."""
         self.site = site.client
-        # For a server on another host, the tools are processes in their own machine's network.
-        self._on_bridge = not site.name
+        # For a server on another host than theirs, the tools are processes in their own machine's network.
+        self._on_bridge = not site.has_remote_client
         self.kind = site.plan.client.kind if self._on_bridge else "host"
         self.tools: dict[str, ToolRoot] = {name: tool_root(site.builder, name) for name in sorted(tools)}
         self.image: Entry | None = None

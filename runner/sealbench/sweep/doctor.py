@@ -15,7 +15,7 @@ from sealbench.runtimes import runtime_of
 from sealbench.runtimes.base import Site
 from sealbench.sweep.client import client_checks
 from sealbench.sweep.client_image import tool_obstacle
-from sealbench.sweep.routes import route_check
+from sealbench.sweep.routes import route_checks
 from sealbench.sweep.targets import target_check, targets_of
 from sealbench.sweep.twins import twin_checks
 from sealbench.tee import chain, noise, sgx
@@ -62,7 +62,7 @@ def examine_hosts(site: Site) -> list[Section]:
         try:
             checks = _basics(there)
             if name in site.fleet.target_hosts and checks[-1].ok:
-                checks += [namespace_check(there.host), route_check(there), _cores(there)]
+                checks += [namespace_check(there.host), *route_checks(there), _cores(there)]
                 checks += twin_checks(there)
                 checks += noise.checks(there.host)
                 targets = _targets(there)

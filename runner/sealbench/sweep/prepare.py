@@ -94,15 +94,17 @@ def _refuse_if_needed(site: Site, selection: Selection, must_all_run: bool) -> N
         raise SealbenchError("\n".join(lines), hint)
     if not selection.runnable:
         raise SealbenchError("the plan has nothing to run", "see `runner list`")
-    if site.plan.guests > 1 and any(cell.workload.server and cell.target.host for cell in selection.runnable):
+    names = dict.fromkeys(cell.target.host for cell in selection.runnable if cell.workload.server)
+    serving = [site.on(name) for name in names]
+    if site.plan.guests > 1 and any(each.has_remote_client for each in serving):
         raise SealbenchError(
             "a server on another host has one address, so it cannot have several guests",
-            "run sealbench on that host, or remove `guests` from the plan",
+            "make that host its own client in the hosts file, or remove `guests` from the plan",
         )
-    if any(cell.workload.server and not cell.target.host for cell in selection.runnable) and (
-        why := first_failure(client_checks(site))
-    ):
-        raise SealbenchError(f"the client VM cannot run: {why}", "or use --client host")
+    for each in serving:
+        if not each.has_remote_client and (why := first_failure(client_checks(each))):
+            where = f" on {each.name}" if each.name else ""
+            raise SealbenchError(f"the client VM cannot run{where}: {why}", "or use --client host")
 
 
 def _package(availability: Availability, cell: Cell) -> Packaged:

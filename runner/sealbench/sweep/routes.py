@@ -29,3 +29,8 @@ def route_check(site: Site) -> Check:
     except HostError as error:
         return Check("path", False, error.message, error.hint)
     return Check("path", True, f"{route.client_address} to {route.address} on {route.device}: {route.kind}")
+
+
+def route_checks(site: Site) -> list[Check]:
+    """All that `runner doctor` says about where the load for this host's servers comes from."""
+    return [route_check(site)]

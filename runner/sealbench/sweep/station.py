@@ -34,7 +34,7 @@ class Station:
         if self._bench and not self._bench.network.switch.is_alive():
             self.close()
         self._bench = self._bench or self._set_up()
-        if self.site.name and cell.workload.server and not self._bench.remote:
+        if self.site.has_remote_client and cell.workload.server and not self._bench.remote:
             self._bench = replace(self._bench, remote=self._remote())
         return self._bench
 
