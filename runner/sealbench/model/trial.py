@@ -12,6 +12,9 @@ EvidenceLevel = Literal["attested", "reported", "imported"]
 # Holds the figures that belong to a server's start and to no scenario.
 STARTUP_SCENARIO = "startup"
 
+# The server's CPU seconds for one request, kept for a run whose throughput the client limited.
+CPU_PER_REQUEST = "cpu_per_request"
+
 EMULATED = "emulated"
 SIMULATED = "simulated"
 IMPORTED = "imported"
