@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Any
 
-from sealbench.hosts.base import COMMAND_TIMEOUT, Completed, Shell
+from sealbench.hosts.base import Completed, Shell
+from sealbench.hosts.speed import Deadline, Speed
 from sealbench.model.errors import HostError
 
 _REPLY_TIMEOUT = 30.0
@@ -18,17 +19,22 @@ _LONGEST_POLL = 0.1
 
 
 class AgentShell(Shell):
-    def __init__(self, connection: socket.socket, check_alive: Callable[[], None]) -> None:
+    def __init__(self, connection: socket.socket, check_alive: Callable[[], None], host: Speed) -> None:
         """`check_alive` raises HostError once the guest has died, which ends any wait."""
         self._connection = connection
         self._check_alive = check_alive
+        # A silent guest cannot be timed, so the wait for a reply follows its host.
+        self._host_speed = host
         self._received = bytearray()
         self._ids = count(1)
         self._turn = threading.Lock()
 
     def wait_until_up(self, deadline: float) -> None:
         # What is sent before the agent has opened its port may be lost, so ask again and again.
-        while self._exchange("guest-ping", {}, _HEALTH_INTERVAL) is None:
+        patience = _HEALTH_INTERVAL
+        while self._exchange("guest-ping", {}, Deadline(patience, None)) is None:
+            # An answer counts only while its question is the last one asked.
+            patience *= 1.25
             if time.monotonic() > deadline:
                 raise HostError("the guest did not finish booting in time", "raise start_timeout in the plan")
 
@@ -36,7 +42,7 @@ class AgentShell(Shell):
         """Start a command and leave it running. Its output is dropped."""
         self._call("guest-exec", {"path": argv[0], "arg": list(argv[1:])})
 
-    def run(self, argv: Sequence[str], *, stdin: bytes = b"", timeout: float = COMMAND_TIMEOUT) -> Completed:
+    def run_by(self, deadline: Deadline, argv: Sequence[str], stdin: bytes) -> Completed:
         began = time.monotonic()
         # Through a shell, a missing program is a status as on any host, and no error of the agent's.
         arguments = list(argv[1:]) if argv[0] == "sh" else ["-c", 'exec "$@"', "sh", *argv]
@@ -44,11 +50,11 @@ class AgentShell(Shell):
         if stdin:
             request["input-data"] = base64.b64encode(stdin).decode()
         pid = self._call("guest-exec", request)["pid"]
-        state = self._wait_for_exit(pid, began + timeout)
+        state = self._wait_for_exit(pid, deadline)
         seconds, timed_out = time.monotonic() - began, not state["exited"]
         if timed_out:
             self.start(["sh", "-c", 'kill -KILL "$1"', "sh", str(pid)])
-            state = self._wait_for_exit(pid, time.monotonic() + _REPLY_TIMEOUT)
+            state = self._wait_for_exit(pid, Deadline(_REPLY_TIMEOUT, self._host_speed))
         if state.get("out-truncated") or state.get("err-truncated"):
             raise HostError(f"{argv[0]} printed more than the 16 MiB that the guest agent carries")
         status = state["exitcode"] if "exitcode" in state else 128 + state.get("signal", 9)
@@ -65,31 +71,31 @@ class AgentShell(Shell):
         finally:
             self._call("guest-file-close", {"handle": handle})
 
-    def _wait_for_exit(self, pid: int, deadline: float) -> Any:
+    def _wait_for_exit(self, pid: int, deadline: Deadline) -> Any:
         began = time.monotonic()
         while True:
             asked = time.monotonic()
             state = self._call("guest-exec-status", {"pid": pid})
             now = time.monotonic()
-            if state["exited"] or now > deadline:
+            if state["exited"] or deadline.passed():
                 return state
             # Quick for a short command, and rare enough not to disturb a long one or a slow guest.
             time.sleep(min(_LONGEST_POLL, 0.002 + (now - began) / 10 + 2 * (now - asked)))
 
     def _call(self, command: str, arguments: dict[str, Any]) -> Any:
-        reply = self._exchange(command, arguments, _REPLY_TIMEOUT)
+        began = time.monotonic()
+        reply = self._exchange(command, arguments, Deadline(_REPLY_TIMEOUT, self._host_speed))
         if reply is None:
-            raise HostError(f"the guest hangs: its agent gave no answer in {_REPLY_TIMEOUT:.0f} s")
+            raise HostError(f"the guest hangs: its agent gave no answer in {time.monotonic() - began:.0f} s")
         if "error" in reply:
             raise HostError(f"the guest agent refused {command}: {reply['error'].get('desc')}")
         return reply["return"]
 
-    def _exchange(self, command: str, arguments: dict[str, Any], timeout: float) -> dict[str, Any] | None:
+    def _exchange(self, command: str, arguments: dict[str, Any], deadline: Deadline) -> dict[str, Any] | None:
         with self._turn:
             request = {"execute": command, "arguments": arguments, "id": next(self._ids)}
-            deadline = time.monotonic() + timeout
             try:
-                self._connection.settimeout(_REPLY_TIMEOUT)
+                self._connection.settimeout(_REPLY_TIMEOUT * self._host_speed.stretch)
                 self._connection.sendall(json.dumps(request).encode() + b"\n")
                 while (line := self._next_line(deadline)) is not None:
                     reply = _decode(line)
@@ -100,10 +106,10 @@ class AgentShell(Shell):
                 raise HostError(f"lost the guest agent: {error}") from None
             return None
 
-    def _next_line(self, deadline: float) -> bytes | None:
+    def _next_line(self, deadline: Deadline) -> bytes | None:
         self._connection.settimeout(_HEALTH_INTERVAL)
         while b"\n" not in self._received:
-            if time.monotonic() > deadline:
+            if deadline.passed():
                 return None
             try:
                 chunk = self._connection.recv(1 << 20)

@@ -6,9 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from sealbench.hosts.process import Process
+from sealbench.hosts.speed import Deadline, Speed
 from sealbench.model.errors import HostError
 
 COMMAND_TIMEOUT = 60.0
@@ -47,8 +49,29 @@ class Shell(ABC):
     """Somewhere that commands run and files live: a host, or the inside of a Linux guest."""
 
     @abstractmethod
+    def run_by(self, deadline: Deadline, argv: Sequence[str], stdin: bytes) -> Completed:
+        """Run a command to its end. Once the deadline has passed it is killed and `timed_out` is set."""
+
     def run(self, argv: Sequence[str], *, stdin: bytes = b"", timeout: float = COMMAND_TIMEOUT) -> Completed:
-        """Run a command to its end. At the deadline it is killed and `timed_out` is set."""
+        """`timeout` is for a machine of usual speed. A slower one gets longer."""
+        return self.run_by(self.deadline(timeout), argv, stdin)
+
+    @cached_property
+    def speed(self) -> Speed:
+        def output_of(argv: list[str], timeout: float) -> str:
+            try:
+                return self.run_by(Deadline(timeout, None), argv, b"").text
+            except HostError:
+                return ""
+
+        return Speed(output_of)
+
+    def deadline(self, seconds: float) -> Deadline:
+        return Deadline(seconds, self.speed)
+
+    def patience(self, seconds: float) -> float:
+        """A fixed wait, stretched by this machine's speed as it was last measured."""
+        return seconds * self.speed.stretch
 
     def check(self, argv: Sequence[str], *, stdin: bytes = b"", timeout: float = COMMAND_TIMEOUT) -> str:
         """The output of a command that must succeed."""

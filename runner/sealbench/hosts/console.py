@@ -6,6 +6,8 @@ import time
 from collections import deque
 from dataclasses import dataclass
 
+from sealbench.hosts.speed import Deadline
+
 # The start explains a failure and the end holds the result, so the middle is what gets dropped.
 HEAD_BYTES = 1 << 20
 TAIL_BYTES = 1 << 20
@@ -69,6 +71,14 @@ class Console:
         with self._changed:
             self._changed.wait_for(lambda: self.closed or self.find(pattern), timeout)
             return self.find(pattern)
+
+    def wait_until(self, deadline: Deadline, pattern: str) -> Line | None:
+        """Like `wait_for`, by a deadline that follows the machine's speed."""
+        while (
+            not (line := self.wait_for(pattern, deadline.left)) and not self.closed and not deadline.passed()
+        ):
+            pass
+        return line or self.find(pattern)
 
     def text(self) -> str:
         with self._changed:

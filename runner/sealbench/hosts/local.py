@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from sealbench.hosts.base import COMMAND_TIMEOUT, Completed, Host
+from sealbench.hosts.base import Completed, Host
 from sealbench.hosts.lifeline import Lifeline
-from sealbench.hosts.process import Process, with_lifeline
+from sealbench.hosts.process import Process, outputs_by, with_lifeline
+from sealbench.hosts.speed import Deadline
 from sealbench.model.settings import search_path
 
 
@@ -20,7 +21,7 @@ def _environment() -> dict[str, str]:
 
 
 class LocalHost(Host):
-    def run(self, argv: Sequence[str], *, stdin: bytes = b"", timeout: float = COMMAND_TIMEOUT) -> Completed:
+    def run_by(self, deadline: Deadline, argv: Sequence[str], stdin: bytes) -> Completed:
         began = time.monotonic()
         timed_out = False
         # setpriv has the kernel kill the command should the runner die while it waits.
@@ -33,7 +34,7 @@ class LocalHost(Host):
             start_new_session=True,
         ) as child:
             try:
-                stdout, stderr = child.communicate(stdin, timeout)
+                stdout, stderr = outputs_by(deadline, child, stdin)
             except subprocess.TimeoutExpired:
                 timed_out = True
                 _signal_group(child, signal.SIGKILL)

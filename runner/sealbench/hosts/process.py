@@ -10,6 +10,7 @@ from typing import Self
 
 from sealbench.hosts.console import Console
 from sealbench.hosts.lifeline import WATCH, Lifeline
+from sealbench.hosts.speed import Deadline
 from sealbench.model.errors import HostError
 
 _PID = "@sealbench pid "
@@ -27,6 +28,19 @@ _STOP_TIMEOUT = 60.0
 
 def with_lifeline(argv: Sequence[str], remove: str, patience: float = 0) -> list[str]:
     return ["sh", "-c", _LIFELINE, "sh", remove, f"{patience:g}", *argv]
+
+
+def outputs_by(
+    deadline: Deadline, child: subprocess.Popen[bytes], stdin: bytes | None = None
+) -> tuple[bytes, bytes]:
+    """Raises subprocess.TimeoutExpired once the deadline has passed."""
+    while True:
+        try:
+            return child.communicate(stdin, deadline.left)
+        except subprocess.TimeoutExpired:
+            if deadline.passed():
+                raise
+            stdin = None
 
 
 class Process:

@@ -10,11 +10,12 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from sealbench.hosts.base import COMMAND_TIMEOUT, Completed, Host
+from sealbench.hosts.base import Completed, Host
 from sealbench.hosts.connection import Connection
 from sealbench.hosts.copies import copy_once
 from sealbench.hosts.lifeline import WATCH, Lifeline
-from sealbench.hosts.process import Process, with_lifeline
+from sealbench.hosts.process import Process, outputs_by, with_lifeline
+from sealbench.hosts.speed import Deadline
 from sealbench.model.errors import HostError
 from sealbench.model.hosts import HostEntry
 from sealbench.model.settings import SYSTEM_FOLDERS
@@ -103,8 +104,8 @@ class SshHost(Host):
         script = os.fsencode(f"{_ENVIRONMENT}; {shlex.join(argv)}; exit $?")
         return carrier, Lifeline(b"%d\n%b%b" % (len(script), script, stdin), self.entry.timeout)
 
-    def run(self, argv: Sequence[str], *, stdin: bytes = b"", timeout: float = COMMAND_TIMEOUT) -> Completed:
-        limits = map(str, (len(stdin), timeout, self.entry.timeout))
+    def run_by(self, deadline: Deadline, argv: Sequence[str], stdin: bytes) -> Completed:
+        limits = map(str, (len(stdin), deadline.left, self.entry.timeout))
         carrier, lifeline = self._session(["sh", "-c", _RUN, "sh", *limits, *argv], stdin)
         began, timed_out, outputs = time.monotonic(), False, (b"", b"")
         with subprocess.Popen(
@@ -116,7 +117,7 @@ class SshHost(Host):
         ) as child:
             lifeline.begin()
             try:
-                outputs = child.communicate(timeout=timeout)
+                outputs = outputs_by(deadline, child)
             except subprocess.TimeoutExpired:
                 timed_out = True
                 lifeline.cut()

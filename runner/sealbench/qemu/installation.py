@@ -8,7 +8,9 @@ from sealbench.model.checks import Check
 from sealbench.qemu.argv import Platform
 
 QEMU = "qemu-system-x86_64"
-_KVM_TEST_SECONDS = 10.0
+# Only a guest that hangs waits this out: KVM's own failures are printed at once.
+_KVM_TEST_SECONDS = 30.0
+_FIRMWARE_OUTCOME = "No bootable device|internal error|entry failed"
 
 
 @cache
@@ -41,7 +43,7 @@ def firmware_boot_failure(host: Host, qemu: str, accelerator: str) -> str | None
     argv = [qemu, "-accel", accelerator, "-m", "32M", "-nodefaults", "-display", "none", "-no-reboot"]
     argv += ["-chardev", "stdio,id=log,signal=off", "-device", "isa-debugcon,iobase=0x402,chardev=log"]
     with host.spawn(argv) as process:
-        line = process.console.wait_for("No bootable device|internal error|entry failed", _KVM_TEST_SECONDS)
+        line = process.console.wait_until(host.deadline(_KVM_TEST_SECONDS), _FIRMWARE_OUTCOME)
         if line and "No bootable device" in line.text:
             return None
         return line.text if line else process.console.ending(1) or "it printed nothing"

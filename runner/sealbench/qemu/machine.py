@@ -55,13 +55,13 @@ class Machine:
 
     def qmp(self, command: str, arguments: dict[str, object] | None = None) -> Any:
         try:
-            return self._monitor.execute(command, arguments)
+            return self._monitor.execute(command, arguments, self.host.speed.stretch)
         except NoAnswerError:
             raise HostError(self._ended() or f"QEMU gave no answer to {command}") from None
 
     def agent(self, deadline: float) -> AgentShell:
         """Wait for the guest's agent, which answers once the boot has ended."""
-        shell = AgentShell(self._open(AGENT_SOCKET, deadline), self.check_alive)
+        shell = AgentShell(self._open(AGENT_SOCKET, deadline), self.check_alive, self.host.speed)
         # Questions that nobody reads would fill the socket during a long boot.
         while not self._agent_port_is_open() and time.monotonic() < deadline:
             self.check_alive()

@@ -40,9 +40,9 @@ class Monitor:
     def connect(self, connection: socket.socket, timeout: float) -> None:
         self._run(lambda: self._client.connect(connection), timeout)
 
-    def execute(self, command: str, arguments: dict[str, object] | None = None) -> Any:
+    def execute(self, command: str, arguments: dict[str, object] | None = None, stretch: float = 1) -> Any:
         try:
-            return self._run(lambda: self._client.execute(command, arguments), _ANSWER_TIMEOUT)
+            return self._run(lambda: self._client.execute(command, arguments), stretch * _ANSWER_TIMEOUT)
         except ExecuteError as error:
             raise HostError(f"QEMU refused {command}: {error}") from None
 

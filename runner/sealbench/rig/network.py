@@ -129,7 +129,7 @@ def _namespace(host: Host, unshare: Sequence[str], is_root: bool) -> Iterator[Na
     # IPv6 would send its own discovery traffic over the measured link.
     hold = "echo 1 >/proc/sys/net/ipv6/conf/default/disable_ipv6; echo ready; exec sleep infinity"
     with host.spawn([*unshare, "--net", "sh", "-c", hold]) as holder:
-        if not holder.console.wait_for("^ready$", timeout=30):
+        if not holder.console.wait_until(host.deadline(30), "^ready$"):
             raise HostError(f"cannot make a network namespace: {holder.console.ending()}", _NAMESPACE_REMEDY)
         yield Namespace(host, holder.pid, is_root)
 

@@ -40,7 +40,7 @@ while [ $# != 0 ]; do echo "$2" >"$1"; shift 2; done
 def quiet_host(host: Host) -> Iterator[None]:
     pairs = [word for pair in QUIET.items() for word in pair]
     with host.spawn(["sh", "-c", _HOLD, "sh", _KEEPER, *pairs]) as keeper:
-        outcome = keeper.console.wait_for("^(ready|failed)$", timeout=60)
+        outcome = keeper.console.wait_until(host.deadline(60), "^(ready|failed)$")
         if not outcome or outcome.text != "ready":
             complaint = keeper.console.text().partition("\n")[0]
             raise HostError(

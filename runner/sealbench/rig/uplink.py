@@ -162,7 +162,7 @@ def uplink(
     values = (switch.holder, route.mac, route.mtu, route.device, bridge, client, route.address)
     arguments = [*map(str, values), "yes" if datagrams else "", *map(str, ports)]
     with host.spawn(["sh", "-c", _HOLD, _CONNECT, *arguments]) as holder:
-        answer = holder.console.wait_for("^(ready|failed)$", _SET_UP_SECONDS)
+        answer = holder.console.wait_until(host.deadline(_SET_UP_SECONDS), "^(ready|failed)$")
         if not answer or answer.text != "ready":
             said = holder.console.ending().removesuffix("failed").strip()
             raise HostError(f"cannot open the way to the client: {said or 'no answer'}")

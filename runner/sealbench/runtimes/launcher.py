@@ -5,6 +5,7 @@ import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from sealbench.hosts import Host
 from sealbench.hosts.console import Console
 from sealbench.hosts.usage import Usage
 
@@ -49,13 +50,14 @@ def read_exit(text: str) -> Exit | None:
     return Exit(int(match[1]), Usage(float(match[2]), int(match[3]))) if match else None
 
 
-def exit_on(console: Console, timeout: float = 0) -> Exit | None:
-    line = console.wait_for(EXIT_LINE, timeout)
+def exit_on(console: Console) -> Exit | None:
+    line = console.find(EXIT_LINE)
     return read_exit(line.text) if line else None
 
 
-def job_exit_fault(console: Console) -> str | None:
-    ended = exit_on(console, _EXIT_TIMEOUT)
+def job_exit_fault(host: Host, console: Console) -> str | None:
+    console.wait_until(host.deadline(_EXIT_TIMEOUT), EXIT_LINE)
+    ended = exit_on(console)
     if ended is None:
         return "the job did not exit after its end marker"
     return str(ended) if ended.status else None

@@ -37,4 +37,4 @@ class ProcessInstance(Instance):
         return ended.usage if ended else usage_of(self.host, self.tasks())
 
     def finish_job(self) -> str | None:
-        return job_exit_fault(self.console)
+        return job_exit_fault(self.host, self.console)

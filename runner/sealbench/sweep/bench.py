@@ -53,6 +53,10 @@ class Bench:
     probe: str
     remote: Remote | None = None
 
+    @property
+    def start_timeout(self) -> float:
+        return self.site.host.patience(self.site.plan.start_timeout)
+
     def port(self, port: Port, cell: Cell) -> Port:
         return (
             replace(port, outside=self.remote.route.address) if self.remote and cell.workload.server else port
@@ -106,7 +110,7 @@ class Attempt:
 
             def start(port: Port, cores: Cores, log: str) -> Instance:
                 folder = stop.enter_context(start_folder(site.host, image, overlay or {}))
-                deadline = time.monotonic() + site.plan.start_timeout
+                deadline = time.monotonic() + self.bench.start_timeout
                 place = Placement(self.bench.network, port, cores, folder, deadline, overlay or {})
                 instance = runtime.start(site, program, image, place, stop)
                 stop.callback(lambda: record.keep(log, instance.console.text().encode()))

@@ -140,7 +140,8 @@ class Client:
     def _boot(self, image: Entry, network: Network) -> _Seat:
         site = self.site
         folder = self._running.enter_context(start_folder(site.host, image, {}))
-        place = Placement(network, CLIENT_PORT, self.cores, folder, time.monotonic() + _BOOT_TIMEOUT)
+        deadline = time.monotonic() + site.host.patience(_BOOT_TIMEOUT)
+        place = Placement(network, CLIENT_PORT, self.cores, folder, deadline)
         guest = linux_guest(len(self.cores.work), site.plan.client.memory, CLIENT_PORT)
         machine = spawn_qemu(site, self._platform, guest, place, self._running)
         try:

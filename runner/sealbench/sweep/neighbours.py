@@ -66,7 +66,7 @@ class NeighbourLoad:
 
     def prepare(self, prober: Prober, question: Question) -> None:
         """Wait until each answers correctly, and warm it up."""
-        deadline = time.monotonic() + self._attempt.bench.site.plan.start_timeout
+        deadline = time.monotonic() + self._attempt.bench.start_timeout
         for each in self._attempt.neighbours:
             try:
                 replace(prober, address=each.port.address).wait_until_ready(question, each.instance, deadline)

@@ -22,7 +22,7 @@ def run_server(attempt: Attempt, server: Server) -> None:
     if overlay:
         record.findings.details["tls_key"] = KEY_KIND
     with attempt.started(cell.programs[0], attempt.packaged.images[0], "console.log", overlay) as instance:
-        prober.wait_until_ready(question, instance, instance.started + bench.site.plan.start_timeout)
+        prober.wait_until_ready(question, instance, instance.started + bench.start_timeout)
         ready = start_times(instance, time.monotonic())
         instance.program_is_up()
         findings = instance.findings()

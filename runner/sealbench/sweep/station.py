@@ -31,6 +31,7 @@ class Station:
             self.close()
         for host in self._hosts(cell):
             host.recover()
+            host.speed.refresh()
         if self._bench and not self._bench.network.switch.is_alive():
             self.close()
         self._bench = self._bench or self._set_up()
