@@ -129,6 +129,8 @@ class RootSpec(Strict):
     # Python packages, for the Python that `packages` brings.
     wheels: tuple[Requirement, ...] = ()
     keep: tuple[RootPath, ...] = ()
+    # The same, for files that only some of Debian's suites have.
+    keep_if_present: tuple[RootPath, ...] = ()
     # Keeps all of the packages, with their links.
     whole: bool = False
     # The links that the packages' install scripts would have made.
@@ -260,6 +262,7 @@ class Variant(Strict):
     environment: Environment = Field(default={})
     files: dict[RootPath, str] = Field(default={})
     needs: tuple[Need, ...] = ()
+    single_threaded: bool | None = None
 
 
 class Workload(Strict):
@@ -279,6 +282,8 @@ class Workload(Strict):
     tls_arguments: tuple[str, ...] = ()
     environment: Environment = Field(default={})
     needs: tuple[Need, ...] = ()
+    # One thread does its work, so that it is saturated at one CPU however many it has.
+    single_threaded: bool = False
     root: RootSpec = RootSpec()
     server: Server | None = None
     enclave: Enclave = Enclave()
@@ -315,12 +320,14 @@ class Workload(Strict):
     def as_variant(self, name: str) -> "Workload":
         """This workload with the variant's changes; unchanged if it has no such variant."""
         variant = self.variants.get(name, Variant())
+        single_threaded = self.single_threaded if variant.single_threaded is None else variant.single_threaded
         return self.model_copy(
             update={
                 "command": variant.command or self.command,
                 "tls_arguments": variant.tls_arguments or self.tls_arguments,
                 "environment": self.environment | variant.environment,
                 "needs": self.needs + variant.needs,
+                "single_threaded": single_threaded,
                 "root": self.root.model_copy(update={"files": self.root.files | variant.files}),
             }
         )
