@@ -27,6 +27,7 @@ print(json.dumps(found))
 def test_no_machine_serves_two_lanes(lab, one, two):
     three = lab.add("three")
     entries = {"a": one.entry(), "alias": one.entry(), "b": two.entry(), "c": two.entry(client="d")}
+    entries |= {"e": one.entry(client="e"), "f": two.entry(client="f")}
     hosts = lab.hosts_file(entries | {"d": three.entry()})
     cases = [
         ("kernels", "native@a native@b", ["a", "b"]),
@@ -35,6 +36,8 @@ def test_no_machine_serves_two_lanes(lab, one, two):
         ("redis", "native@a native@b", ["a b"]),
         ("redis", "native@a native@c", ["a", "c"]),
         ("redis", "native@c native@d", ["c d"]),
+        ("redis", "native@e vm@e native@f", ["e e", "f"]),
+        ("redis", "native@a native@e", ["a e"]),
     ]
     found = json.loads(lab.python(SPLIT, hosts, json.dumps([case[:2] for case in cases])))
     assert found == [case[2] for case in cases]

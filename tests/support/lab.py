@@ -8,6 +8,7 @@ import shlex
 import shutil
 import tempfile
 import uuid
+from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -28,6 +29,24 @@ _BOOT = """
 mount -t tmpfs tmpfs /run; mkdir /run/sshd
 echo "$1" >/run/boot_id; mount --bind /run/boot_id /proc/sys/kernel/random/boot_id
 ip link set lo up; echo ready; exec sleep infinity
+"""
+
+
+# Prints only the first thousand of each kind, to keep up with a load.
+_WATCH = """
+import collections, socket, struct, sys
+link = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, 0)
+link.bind((sys.argv[1], 3))
+print("watching")
+seen = collections.Counter()
+while True:
+    frame = link.recv(128)
+    if frame[12:14] == bytes([8, 0]):
+        ports = struct.unpack_from("!HH", frame, 14 + 4 * (frame[14] & 15))
+        kind = "ssh" if frame[23] == socket.IPPROTO_TCP and 22 in ports else "other"
+        seen[kind] += 1
+        if seen[kind] <= 1000:
+            print(kind)
 """
 
 
@@ -67,18 +86,50 @@ class Machine:
         assert self.sshd.console.wait_for("Server listening", 60), self.sshd.console.text()
         self.lab.stop.callback(self._end_connections)
 
+    def add_user(self, name):
+        """Gives a folder that the user owns."""
+        users = {"root": 0, "sshd": 99, name: 4242}
+        self._replace_in_etc(
+            "passwd", "".join(f"{user}:*:{uid}:{uid}::/:/bin/sh\n" for user, uid in users.items())
+        )
+        # A user may mount /proc only where one is wholly visible, and the boot id covers a file of ours.
+        self.sh("mkdir /run/proc; mount -t proc proc /run/proc")
+        (self.folder / name).mkdir()
+        os.chown(self.folder / name, users[name], users[name])
+        return self.folder / name
+
     def add_user_with_sudo(self, name):
-        """In this machine's own view of /etc."""
         if not shutil.which("sudo"):
             pytest.skip("needs sudo")
-        users = {"root": 0, "sshd": 99, name: 4242}
-        files = {
-            "passwd": "".join(f"{user}:*:{uid}:{uid}::/:/bin/sh\n" for user, uid in users.items()),
-            "sudoers": f"Defaults !fqdn, !pam_acct_mgmt, !pam_session\n{name} ALL=(ALL) NOPASSWD: ALL\n",
-        }
-        for file, text in files.items():
-            (self.folder / file).write_text(text)
-            self.sh('mount --bind "$1" "$2"', self.folder / file, f"/etc/{file}")
+        self.add_user(name)
+        self._replace_in_etc(
+            "sudoers", f"Defaults !fqdn, !pam_acct_mgmt, !pam_session\n{name} ALL=(ALL) NOPASSWD: ALL\n"
+        )
+
+    def _replace_in_etc(self, file, text):
+        """In this machine's own view of /etc."""
+        (self.folder / file).write_text(text)
+        self.sh('mount --bind "$1" "$2"', self.folder / file, f"/etc/{file}")
+
+    def route(self, alias, *, delay=0, source=None):
+        """Another name for ssh, by which the desk reaches this machine later or from another address."""
+        desk = self.lab.client
+        if source:
+            desk.sh('ip address add "$1/24" dev eth0', source)
+        relay = [RUNNER[0], "-S", str(Path(__file__).with_name("slow_link.py")), source or desk.address]
+        with (self.lab.folder / "ssh_config").open("a") as config:
+            config.write(f"Host {alias}\n  HostName {self.address}\n")
+            config.write(f"  ProxyCommand {shlex.join(relay)} %h %p {delay}\n")
+        return alias
+
+    @contextmanager
+    def watched(self):
+        """Counts the IPv4 packets on this machine's link, as "ssh" or "other", by the time that it ends."""
+        packets = Counter()
+        with self.lab.switch.spawn(RUNNER[0], "-uSc", _WATCH, self.name) as watch:
+            assert watch.console.wait_for("^watching$", 60), watch.console.text()
+            yield packets
+            packets.update(watch.console.text().split()[1:])
 
     def _end_connections(self):
         """One whose link was cut would wait for hours."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from sealbench.analysis import intervals
 from sealbench.analysis.intervals import Estimate, Observation, Slot
+from sealbench.model.hosts import CLIENT_TEE
 from sealbench.model.trial import Better, Conditions, Measurement, Sample, Trial, Unit
 
 
@@ -46,6 +47,7 @@ class Cell:
     # One for each set of conditions, and one for each way of measuring.
     distinct_conditions: tuple[Conditions, ...]
     distinct_setups: tuple[Measurement, ...]
+    client_tees: tuple[str, ...]
     flags: tuple[str, ...]
     # The rounds in which this workload's trial on this target was invalid.
     lost: tuple[Slot, ...]
@@ -84,6 +86,7 @@ class _Gathered:
     measurement_flags: list[str] = field(default_factory=list)
     conditions: dict[Hashable, Conditions] = field(default_factory=dict)
     setups: dict[Hashable, Measurement] = field(default_factory=dict)
+    client_tees: set[str] = field(default_factory=set)
 
     def cell(self, figure: Figure, target: str, invalid: Sequence[Run]) -> Cell:
         directions, size = self.directions - {None}, self.trials[0].conditions
@@ -100,6 +103,7 @@ class _Gathered:
             measurements=tuple(self.measurements),
             distinct_conditions=tuple(self.conditions.values()),
             distinct_setups=tuple(self.setups.values()),
+            client_tees=tuple(sorted(self.client_tees)),
             flags=unique([*self.trial_flags, *self.measurement_flags]),
             lost=tuple(slot for slot in lost if slot not in made_good),
         )
@@ -124,6 +128,7 @@ def collect(runs: Sequence[Run]) -> Cells:
 def _gather(run: Run, gathered: Mapping[_Key, _Gathered]) -> None:
     trial, slot = run.trial, run.slot
     conditions = tuple(vars(trial.conditions).values())
+    client_tee = str(trial.details.get(CLIENT_TEE, ""))
     repeats = defaultdict(list)
     for each in trial.measurements:
         setup = each.tool, each.tool_version, each.latency_corrected, repr(each.parameters)
@@ -136,6 +141,7 @@ def _gather(run: Run, gathered: Mapping[_Key, _Gathered]) -> None:
         into.trials.append(trial)
         into.trial_flags += trial.flags
         into.conditions.setdefault(conditions, trial.conditions)
+        into.client_tees.add(client_tee)
         for measurement, setup, sample in found:
             into.measurements.append(measurement)
             into.measurement_flags += measurement.flags

@@ -42,6 +42,7 @@ _ASPECTS: dict[str, tuple[str, Callable[[Cell], Iterable[str]]]] = {
     "variant": ("variant", lambda cell: (c.variant for c in cell.distinct_conditions)),
     "root-digest": ("root digest", lambda cell: (c.root_digest for c in cell.distinct_conditions)),
     "client": ("kind of client", lambda cell: (c.client for c in cell.distinct_conditions)),
+    "client-tee": ("client's TEE", lambda cell: cell.client_tees),
     "network-path": ("network path", lambda cell: (c.network for c in cell.distinct_conditions)),
     "tool": ("tool", lambda cell: (m.tool for m in cell.distinct_setups)),
     "tool-version": ("tool version", lambda cell: (m.tool_version for m in cell.distinct_setups)),

@@ -102,6 +102,7 @@ def _begin(request: "Request", out: Path | None, skip_unavailable: bool, as_json
 
     if out:
         ResultsFolder.check_unused(out)
+    _warn_of_clients(request)
     prepared = prepare(request, ["runner", *sys.argv[1:]], skip_unavailable=skip_unavailable)
     folder = ResultsFolder.create(out, prepared.record)
     _say_gaps(prepared.record.unavailable)
@@ -207,6 +208,14 @@ def _conclude(
     raise typer.Exit(1 if invalid or not complete else 0)
 
 
+def _warn_of_clients(request: "Request") -> None:
+    from sealbench.sweep.client_place import PLAIN_CLIENT_ADVICE, shared_tee_warning
+
+    for name in dict.fromkeys(cell.target.host for cell in request.cells if cell.workload.server):
+        if warning := shared_tee_warning(request.site.on(name)):
+            say(f"warning: on {name or 'this machine'}, {warning}: {PLAIN_CLIENT_ADVICE}")
+
+
 def _say_gaps(gaps: "Sequence[Gap]") -> None:
     targets: dict[str, dict[str, None]] = {}
     for gap in gaps:
@@ -223,6 +232,7 @@ def _print_dry_run(request: "Request", skip_unavailable: bool, as_json: bool) ->
     planned, gaps = dry_run(request, skip_unavailable=skip_unavailable)
     seconds = sum(each.seconds for each in planned)
     _say_gaps(gaps)
+    _warn_of_clients(request)
     if as_json:
         trials = [
             {
@@ -231,6 +241,7 @@ def _print_dry_run(request: "Request", skip_unavailable: bool, as_json: bool) ->
                 "round": each.slot.round,
                 "scenarios": [step.name + each.slot.cell.size_suffix for step in each.slot.cell.steps],
                 "argv": each.commands[0],
+                "client": each.client and each.client.as_json(),
             }
             for each in planned
         ]
@@ -240,6 +251,8 @@ def _print_dry_run(request: "Request", skip_unavailable: bool, as_json: bool) ->
         print(f"# {describe(each.slot)}: {', '.join(step.name for step in each.slot.cell.steps)}")
         for command in dict.fromkeys(map(shlex.join, each.commands)):
             print(command)
+    for client in dict.fromkeys(each.client for each in planned if each.client):
+        print(f"# {client}")
     print(
         f"# {len(planned)} trials with --seed {request.seed}: about {clock(seconds)}, once images are built"
     )

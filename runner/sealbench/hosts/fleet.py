@@ -27,9 +27,9 @@ class Fleet:
 
     @property
     def target_hosts(self) -> list[str]:
-        """Those that are no other's client."""
+        """All but those that only serve as a client."""
         clients = {entry.client for entry in self.entries.values()}
-        return [name for name in self.entries if name not in clients]
+        return [name for name in self.entries if name not in clients or self.client_of(name) == name]
 
     def close(self) -> None:
         for host in self.remote.values():

@@ -3,14 +3,17 @@
 import re
 from ipaddress import IPv4Address
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from sealbench.model.documents import Strict, read_toml, validate
 from sealbench.model.errors import SealbenchError, unknown
 from sealbench.model.quantities import Seconds
 from sealbench.model.workload import Name
+
+# The key of a trial's details that names the TEE which its client's machine is a guest of.
+CLIENT_TEE = "client_tee"
 
 
 def _destination(text: str) -> str:
@@ -48,7 +51,7 @@ class HostEntry(Strict):
     # Where the client reaches a server: the host's own address, or with `bridge` a free one there.
     address: Address | None = None
     bridge: Annotated[str, AfterValidator(_device)] | None = None
-    # The host that runs the load tools, and its address as this host sees it.
+    # The host that runs the load tools, which may be this one, and its address as this host sees it.
     client: Name | None = None
     client_address: Address | None = None
     # For a confidential VM: the plain host that it is compared with.
@@ -59,15 +62,12 @@ class HostEntry(Strict):
     # The silence after which each end gives the other up.
     timeout: Annotated[Seconds, Field(ge=2, le=3600)] = 30.0
 
-    @model_validator(mode="after")
-    def _bridge_has_address(self) -> Self:
-        if self.bridge and not self.address:
-            raise ValueError("with 'bridge', give as 'address' a free address on that bridge")
-        return self
+
+_ROUTE_KEYS = ("address", "bridge", "client_address")
 
 
 class _HostsFile(Strict):
-    # For every host that names none of its own.
+    # For every other host that names none of its own.
     client: Name | None = None
     hosts: Annotated[dict[Name, HostEntry], Field(min_length=1)]
 
@@ -83,8 +83,9 @@ def read_hosts(file: Path) -> dict[str, HostEntry]:
         for key, other in (("client", entry.client), ("twin", entry.twin)):
             if other and other not in document.hosts:
                 raise unknown("host", other, document.hosts, f"{where}.{key}")
-            if other == name:
-                raise SealbenchError(f"{where}: a host cannot be its own {key}", "name another host")
+        if entry.twin == name:
+            raise SealbenchError(f"{where}: a host cannot be its own twin", "name another host")
+        _check_route_keys(name, entry, where)
         config = entry.ssh_config and (file.parent / entry.ssh_config.expanduser()).absolute()
         if config and not config.is_file():
             raise SealbenchError(
@@ -93,3 +94,17 @@ def read_hosts(file: Path) -> dict[str, HostEntry]:
         client = entry.client or (document.client if document.client != name else None)
         entries[name] = entry.model_copy(update={"ssh_config": config, "client": client})
     return entries
+
+
+def own_client_advice(name: str) -> str:
+    return f'make {name} its own client, with client = "{name}" under [hosts.{name}]'
+
+
+def _check_route_keys(name: str, entry: HostEntry, where: str) -> None:
+    if entry.client == name and (keys := [f"'{key}'" for key in _ROUTE_KEYS if getattr(entry, key)]):
+        raise SealbenchError(
+            f"{where}: {name} is its own client, so its load crosses no network",
+            f"remove {' and '.join(keys)}, or name another host as 'client'",
+        )
+    if entry.bridge and not entry.address:
+        raise SealbenchError(f"{where}: 'bridge' needs 'address'", "give a free address on that bridge")

@@ -7,6 +7,7 @@ from sealbench.model.trial import Gap
 from sealbench.runtimes.base import Site
 from sealbench.sweep.availability import Availability
 from sealbench.sweep.cells import with_controls
+from sealbench.sweep.client_place import ClientPlace
 from sealbench.sweep.request import Request
 from sealbench.sweep.routes import find_route
 from sealbench.sweep.schedule import Slot, estimate_seconds, schedule
@@ -18,6 +19,8 @@ class Planned:
     # The command of each start.
     commands: list[list[str]]
     seconds: float
+    # None for a job.
+    client: ClientPlace | None
 
 
 def _reachable(site: Site, name: str) -> Site:
@@ -40,8 +43,9 @@ def dry_run(request: Request, *, skip_unavailable: bool) -> tuple[list[Planned],
     for slot in schedule(cells, [plan.rounds] * len(cells), request.seed):
         cell, there = slot.cell, sites[slot.cell.target.host]
         port = slot.port
-        if there.name and cell.workload.server and not availability.route_obstacle(cell):
+        if there.has_remote_client and cell.workload.server and not availability.route_obstacle(cell):
             port = replace(port, outside=find_route(there).address)
         commands = [cell.runtime.argv(there, program, port) for program in cell.programs]
-        planned.append(Planned(slot, commands, estimate_seconds(there, cell)))
+        client = ClientPlace.of(site.on(cell.target.host)) if cell.workload.server else None
+        planned.append(Planned(slot, commands, estimate_seconds(there, cell), client))
     return planned, selection.refused + selection.narrowed

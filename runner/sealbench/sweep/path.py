@@ -6,10 +6,13 @@ from contextlib import contextmanager
 
 from sealbench.images.round_trip import ROUND_TRIP, round_trip_program
 from sealbench.model.errors import HostError
+from sealbench.model.hosts import CLIENT_TEE, own_client_advice
 from sealbench.model.workload import Server
 from sealbench.rig.uplink import Route, standing_in, uplink
 from sealbench.runtimes.base import Site
 from sealbench.sweep.bench import Attempt
+from sealbench.sweep.client_place import shared_tee_warning
+from sealbench.tee.rented import own_tee
 
 _PRIVATE = "private bridge"
 # For timing the way to a target that listens on none.
@@ -21,6 +24,9 @@ _ACCEPTED = 4
 @contextmanager
 def open_path(attempt: Attempt, server: Server) -> Iterator[None]:
     bench, record = attempt.bench, attempt.record
+    record.findings.details[CLIENT_TEE] = own_tee(bench.site.client.host).tee
+    if warning := shared_tee_warning(bench.site):
+        record.findings.differences.append(warning)
     if not bench.remote:
         record.network = _PRIVATE
         yield
@@ -38,11 +44,12 @@ def open_path(attempt: Attempt, server: Server) -> Iterator[None]:
     datagrams = not all(step.only_tcp for step in attempt.cell.steps)
     with uplink(bench.network, route, [port, *tls], bench.probe, datagrams=datagrams):
         with standing_in(bench.network, route):
-            record.round_trip = _round_trip(bench.site.client, route, port)
+            record.round_trip = _round_trip(bench.site, route, port)
         yield
 
 
-def _round_trip(client: Site, route: Route, port: int) -> float:
+def _round_trip(site: Site, route: Route, port: int) -> float:
+    client = site.client
     entry = round_trip_program(client.builder.cache)
     program = f"{client.host.stage(entry.path, entry.digest)}/{ROUND_TRIP}"
     done = client.host.run([program, route.address, str(port), str(_TRIES)])
@@ -53,6 +60,7 @@ def _round_trip(client: Site, route: Route, port: int) -> float:
     if not done.ok:
         raise HostError(
             f"the client gets no answer from {route.address}, port {port}",
-            f"let {route.client_address} through the network's firewall; behind NAT, set `client_address`",
+            f"let {route.client_address} through the network's firewall; behind NAT, set `client_address`; "
+            f"or {own_client_advice(site.name)}",
         )
     return statistics.median(map(float, done.text.split()))

@@ -19,15 +19,14 @@ def provenance(
     images: dict[str, JsonValue] = {}
     for client in clients.values():
         programs |= {name: tool.version for name, tool in client.tools.items()}
-        programs |= client.programs()
-        images |= {"client": client.image.digest} if client.image else {}
+        programs |= {name + _where(client.site.name): version for name, version in client.programs().items()}
+        images |= {"client" + _where(client.site.name): client.image.digest} if client.image else {}
     roots: dict[str, JsonValue] = {}
     descriptions: dict[str, JsonValue] = {}
     for each in packaged:
         cell, packages = each.cell, each.root.entry.packages
-        where = f" on {cell.target.host}" if cell.target.host else ""
         used = cell.runtime.programs(site.on(cell.target.host), cell.target)
-        programs |= {name + where: version for name, version in used.items()}
+        programs |= {name + _where(cell.target.host): version for name, version in used.items()}
         roots[cell.workload.name] = {
             "digest": each.root.digest,
             "suite": site.builder.root_archive.suite,
@@ -51,6 +50,10 @@ def provenance(
         "images": images,
         "plan_and_workload": descriptions,
     }
+
+
+def _where(host: str) -> str:
+    return f" on {host}" if host else ""
 
 
 def _remote_host(site: Site) -> dict[str, JsonValue]:

@@ -12,6 +12,7 @@ from sealbench.images.builder import Builder
 from sealbench.model.catalog import DATA, workload_folders
 from sealbench.model.documents import read_toml, validate
 from sealbench.model.errors import SealbenchError, suggest
+from sealbench.model.hosts import own_client_advice
 from sealbench.model.plan import Plan
 from sealbench.model.settings import load_settings
 from sealbench.runtimes.base import Site
@@ -111,9 +112,10 @@ def make_request(
         return f"{file}: {key}" if file and not flags.get(key) else FLAGS
 
     request = Request.of(site, source)
-    if flags.get("client") == "vm" and all(cell.target.host for cell in request.cells):
+    sites = [site.on(cell.target.host) for cell in request.cells]
+    if flags.get("client") == "vm" and sites and all(each.has_remote_client for each in sites):
         raise SealbenchError(
-            "--client vm serves targets on this machine, and the plan has none",
-            "drop it: the load for other hosts comes from this machine, or from the hosts file's `client`",
+            "a client VM serves targets on its own machine, and this plan's load all comes from another",
+            f"drop --client vm, or {own_client_advice(sites[0].name)}",
         )
     return request
