@@ -3,7 +3,7 @@ import pytest
 from sealbench.model.checks import Check
 from sealbench.model.errors import SealbenchError
 from sealbench.sweep import leak_check
-from sealbench.tee import chain
+from sealbench.tee import host_checks
 from support.cli import runner
 from support.emulated_tee import pretend_host_has, qemu_without_tee, run_here
 
@@ -20,7 +20,7 @@ def test_only_a_linux_guest_can_be_searched(target):
 
 
 def test_a_missing_tee_is_refused_and_never_reads_as_not_found(monkeypatch):
-    monkeypatch.setattr(chain, "checks", lambda *_, **__: [Check("CPU", False, "no SNP")])
+    monkeypatch.setattr(host_checks, "checks", lambda *_, **__: [Check("CPU", False, "no SNP")])
     with pytest.raises(SealbenchError, match="microvm:snp cannot run: no SNP"):
         run_here("leak-check", "--target", "microvm:snp")
 

@@ -10,8 +10,8 @@ from sealbench import __version__
 from sealbench.hosts import LocalHost
 from sealbench.hosts.machine import describe_machine
 from sealbench.model.settings import load_settings
-from sealbench.model.target import VM_TEES
-from sealbench.tee import chain
+from sealbench.tee import host_checks
+from support.tees import VM_TEES
 
 REPORT = Path("hardware-report.md")
 _LONGEST_FAILURE = 3000
@@ -43,7 +43,7 @@ def _machine():
 def _chains():
     lines = ["", "## Chains", ""]
     for tee in (*VM_TEES, "sgx"):
-        checks = chain.checks(LocalHost(), load_settings(), tee)
+        checks = host_checks.checks(LocalHost(), load_settings(), tee)
         lines.append(
             f"- {tee}: "
             + "; ".join(f"{'' if each.ok else 'BROKEN '}{each.name}: {each.detail}" for each in checks)

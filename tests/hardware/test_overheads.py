@@ -4,12 +4,12 @@ import pytest
 
 from sealbench.hosts import LocalHost
 from sealbench.model.settings import load_settings
-from sealbench.model.target import VM_TEES
 from sealbench.qemu.installation import kvm_check
 from sealbench.runtimes.tunings import TUNINGS
-from sealbench.tee import chain
+from sealbench.tee import host_checks
 from sealbench.tee.software import qemu_program
 from support.cli import figures, runner, trials_in
+from support.tees import VM_TEES
 
 pytestmark = pytest.mark.hardware
 
@@ -18,7 +18,7 @@ def require(tee):
     host, settings = LocalHost(), load_settings()
     link = kvm_check(host, qemu_program(host, settings))
     if link.ok and tee != "none":
-        link = chain.checks(host, settings, tee)[-1]
+        link = host_checks.checks(host, settings, tee)[-1]
     if not link.ok:
         pytest.skip(f"{tee}: {link}")
 

@@ -6,10 +6,11 @@ import pytest
 
 from sealbench.hosts import LocalHost
 from sealbench.model.settings import load_settings
-from sealbench.model.target import VM_TEES, Target
-from sealbench.tee import chain, sgx
+from sealbench.model.target import Target
+from sealbench.tee import find_tee, host_checks, sgx
 from sealbench.tee.evidence import REPORT
 from support.cli import figures, runner, trials_in
+from support.tees import VM_TEES
 
 pytestmark = pytest.mark.hardware
 
@@ -19,7 +20,7 @@ SIGNED = ("snp", "tdx")
 
 
 def require(tee):
-    link = chain.checks(LocalHost(), load_settings(), tee)[-1]
+    link = host_checks.checks(LocalHost(), load_settings(), tee)[-1]
     # Everything seemed to be in place, so this may be sealbench's own fault.
     assert link.ok or link.name != "launch", str(link)
     if not link.ok:
@@ -67,8 +68,8 @@ def test_it_serves_beside_its_twin_with_evidence(target, tmp_path, record_proper
 @pytest.mark.parametrize("tee", SIGNED)
 def test_a_job_is_attested_and_a_changed_report_is_not(tee, tmp_path):
     require(tee)
-    if not (advice := chain.advice(load_settings(), tee)[0]).ok:
-        pytest.skip(f"{tee} certificates: {advice}")
+    if not getattr(load_settings(), setting := find_tee(tee).certificate_setting):
+        pytest.skip(f"{tee} certificates: the setting {setting} names no service")
     (trial,) = sweep(tmp_path / "out", "kernels", f"microvm:{tee}").values()
     assert trial.evidence == "attested", trial.details["attestation"]["unverified"]
     assert runner("verify", tmp_path / "out").status == 0

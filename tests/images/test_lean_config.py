@@ -1,9 +1,9 @@
 import pytest
 
 from sealbench.images import lean_kernel
-from sealbench.images.guest_spec import kernel_spec
 from sealbench.images.lean_config import LEAN_CONFIG, check_kept, format_config, parse_config, wanted_options
 from sealbench.model.errors import SealbenchError
+from sealbench.tee import all_tees
 
 STOCK = """\
 # A comment
@@ -35,7 +35,7 @@ def test_every_line_of_the_shipped_file_is_read():
 
 
 def test_what_each_tee_needs_is_built_in():
-    needed = {option for needs in kernel_spec().tees.values() for option in needs.options}
+    needed = {option for tee in all_tees() for option in tee.kernel_options}
     assert {wanted_options("").get(option) for option in needed} == {"y"}
 
 

@@ -17,8 +17,8 @@ from sealbench.images.lean_kernel import (
 from sealbench.images.tcb_linux import kernel_code
 from sealbench.model.errors import SealbenchError
 from sealbench.model.settings import load_settings
-from sealbench.model.target import VM_TEES
 from support.cli import runner, trials_in
+from support.tees import VM_TEES
 
 pytestmark = pytest.mark.slow
 

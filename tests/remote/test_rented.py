@@ -3,10 +3,10 @@
 import pytest
 
 from sealbench.hosts import Completed
+from sealbench.tee.attestation.judge import judge
+from sealbench.tee.attestation.vtpm import Wrapped
 from sealbench.tee.evidence import REPORT, Evidence
-from sealbench.tee.judge import judge
 from sealbench.tee.rented import OwnTee, own_tee
-from sealbench.tee.vtpm import Wrapped
 from support.canned_host import CannedHost, cpuinfo
 from support.cli import figures, runner, trials_in
 from support.fake_vtpm import paravisor_report, pretend_azure

@@ -2,7 +2,7 @@
 
 from sealbench.model.plan import Plan
 from sealbench.model.target import Target
-from sealbench.sweep.leak_check import idle_guest
+from sealbench.sweep.idle_guest import idle_guest
 from sealbench.sweep.request import local_site
 
 

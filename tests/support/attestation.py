@@ -10,8 +10,10 @@ from urllib.parse import quote
 
 import pytest
 
-from sealbench.tee import amd_certificates
+from sealbench.model.settings import Settings
+from sealbench.tee.attestation.vendors import Vendors
 from sealbench.tee.evidence import AMD_CERTIFICATES, INTEL_COLLATERAL, REPORT, Evidence
+from sealbench.tee.snp import certificates as amd_certificates
 
 SHARED = Path(__file__).parents[3] / "shared/attestation"
 # Every certificate and all collateral there was valid on this day.
@@ -19,6 +21,10 @@ THEN = datetime(2025, 7, 1, tzinfo=UTC)
 TDX_NONCE = slice(568, 632)
 
 needs_evidence = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared/attestation is absent")
+
+
+def vendors_at(cache, **services):
+    return Vendors(Settings(cache=cache, **services))
 
 
 def shared(name):

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from sealbench.cli import app
 from sealbench.model.checks import Check
-from sealbench.tee import chain
+from sealbench.tee import host_checks, launch
 
 _WRAPPER = """#!{python} -S
 import os, sys
@@ -19,7 +19,7 @@ for word in words:
         continue
     if word == "-accel":
         value = ["tcg"]
-    if word == "-cpu" and value[0] in {replaced_cpus!r}:
+    if word == "-cpu" and value[0].startswith({replaced_cpus!r}):
         value = ["max,la57=off"]
     if word == "-machine":
         value = [value[0].replace(",confidential-guest-support=tee", "")]
@@ -28,7 +28,7 @@ os.execv(argv[0], argv)
 """
 
 
-def qemu_without_tee(folder, qemu="qemu-system-x86_64", replaced_cpus=("host", "EPYC-v4")):
+def qemu_without_tee(folder, qemu="qemu-system-x86_64", replaced_cpus=("host", "EPYC")):
     """A QEMU that quietly drops the confidential object, and emulates."""
     wrapper = folder / "qemu-without-tee"
     text = _WRAPPER.format(python=sys.executable, qemu=shutil.which(qemu), replaced_cpus=replaced_cpus)
@@ -38,7 +38,10 @@ def qemu_without_tee(folder, qemu="qemu-system-x86_64", replaced_cpus=("host", "
 
 
 def pretend_host_has(monkeypatch, present):
-    monkeypatch.setattr(chain, "checks", lambda host, settings, tee, **_: [Check("fake", tee == present)])
+    monkeypatch.setattr(
+        host_checks, "checks", lambda host, settings, tee, **_: [Check("fake", tee == present)]
+    )
+    monkeypatch.setattr(launch, "launch_failure", lambda host, platform: "")
 
 
 def run_here(*arguments, **settings):

@@ -5,9 +5,12 @@ import os
 import pytest
 
 from sealbench.hosts import LocalHost
-from sealbench.tee import collect
+from sealbench.model.settings import load_settings
+from sealbench.tee.attestation import collect
+from sealbench.tee.attestation.judge import judge
 from sealbench.tee.evidence import REPORT
-from sealbench.tee.judge import judge
+from sealbench.tee.tdx import td_report
+from sealbench.tee.vm import find_vm_tee
 from support.attestation import THEN, needs_evidence, snp_evidence, tdx_evidence
 
 pytestmark = needs_evidence
@@ -22,15 +25,15 @@ def ask(tmp_path, monkeypatch):
     monkeypatch.setattr(collect, "REPORTS", str(tmp_path))
 
     def ask(real, **files):
-        nonce = bytes.fromhex(real.nonce)
+        nonce, tee = bytes.fromhex(real.nonce), find_vm_tee(real.tee)
         monkeypatch.setattr(collect, "fresh_nonce", lambda: nonce)
         entry = tmp_path / f"sealbench-{nonce[:6].hex()}"
         entry.mkdir()
         for name, data in (
-            {"provider": collect.PROVIDERS[real.tee].encode(), "outblob": real.files[REPORT]} | files
+            {"provider": tee.report_provider.encode(), "outblob": real.files[REPORT]} | files
         ).items():
             (entry / name).write_bytes(data)
-        evidence = collect.guest_evidence(LocalHost(), real.tee)
+        evidence = collect.guest_evidence(LocalHost(), load_settings(), tee)
         assert (entry / "inblob").read_bytes() == nonce
         return evidence.model_copy(update={"at": THEN})
 
@@ -44,8 +47,16 @@ def test_a_report_is_fetched_whole(ask, real):
     assert judge(evidence).level == "reported"
 
 
-def test_an_empty_quote_points_to_the_quoting_daemon(ask):
-    assert "qgsd" in judge(ask(tdx_evidence(), outblob=b"")).problem
+def test_an_empty_report_proves_nothing(ask):
+    assert "report is empty" in judge(ask(snp_evidence(), outblob=b"")).problem
+
+
+def test_without_a_quote_a_plain_file_gives_no_td_report(ask, tmp_path, monkeypatch):
+    (tmp_path / "device").touch()
+    monkeypatch.setattr(td_report, "DEVICE", str(tmp_path / "device"))
+    problem = judge(ask(tdx_evidence(), outblob=b"")).problem
+    assert "neither a quote nor a TD report" in problem
+    assert "Inappropriate ioctl" in problem
 
 
 def test_a_report_from_another_driver_is_refused(ask):

@@ -8,12 +8,13 @@ import pytest
 
 from sealbench.hosts import LocalHost
 from sealbench.model.settings import Settings
-from sealbench.model.target import VM_TEES
-from sealbench.tee import chain
+from sealbench.tee import host_checks
 from sealbench.tee.evidence import Evidence
 from sealbench.tee.failures import explain
+from sealbench.tee.vm import find_vm_tee
 from support.cli import runner, trials_in
 from support.emulated_tee import command_lines, option, pretend_host_has, qemu_without_tee, run_here
+from support.tees import VM_TEES
 
 OVMF = Path("/usr/share/ovmf/OVMF.fd")
 needs_ovmf = pytest.mark.skipif(not OVMF.exists(), reason="ovmf is not installed")
@@ -21,7 +22,7 @@ needs_ovmf = pytest.mark.skipif(not OVMF.exists(), reason="ovmf is not installed
 
 @pytest.mark.parametrize("tee", ["snp", "tdx"])
 def test_a_missing_tee_is_refused_with_its_cause_and_nothing_is_written(tmp_path, tee):
-    link = chain.checks(LocalHost(), Settings(), tee)[-1]
+    link = host_checks.checks(LocalHost(), Settings(), tee)[-1]
     if link.ok:
         pytest.skip(f"this host has {tee}")
     done = runner("sweep", "--workload", "redis", "--target", f"vm:{tee}", "--out", tmp_path / "out")
@@ -30,7 +31,7 @@ def test_a_missing_tee_is_refused_with_its_cause_and_nothing_is_written(tmp_path
     assert not (tmp_path / "out").exists()
 
 
-def test_doctor_walks_every_chain_and_reports_noise():
+def test_doctor_checks_every_tee_and_reports_noise():
     checks = runner("doctor", "--json").json["checks"]
     names = {check["name"] for check in checks}
     assert {f"{tee}: CPU" for tee in (*VM_TEES, "sgx")} | {"noise: governor"} <= names
@@ -58,7 +59,7 @@ def test_policy_forbids_debugging_unless_asked(tee, debug, start, policy):
 def test_tdx_is_given_the_quoting_daemon():
     (argv,) = command_lines("microvm:tdx").values()
     assert "quote-generation-socket" in json.loads(option(argv, "-object")[-1])
-    assert option(argv, "-cpu") == ["host"]
+    assert option(argv, "-cpu")[0].startswith("host,")
 
 
 @needs_ovmf
@@ -71,12 +72,14 @@ def test_a_twin_differs_in_the_tee_alone(monkeypatch, runtime, tee):
     )
     last_object = sealed.index(option(sealed, "-object")[-1])
     del sealed[last_object - 1 : last_object + 1]
+    if find_vm_tee(tee).private_memory:
+        plain = [word.replace(",prealloc=on", "") for word in plain]
     assert [word.removesuffix(",confidential-guest-support=tee") for word in sealed] == plain
 
 
 @needs_ovmf
 def test_a_launch_that_fails_is_given_its_cause(tmp_path, monkeypatch):
-    if chain.checks(LocalHost(), Settings(), "tdx")[0].ok or not os.access("/dev/kvm", os.W_OK):
+    if host_checks.checks(LocalHost(), Settings(), "tdx")[0].ok or not os.access("/dev/kvm", os.W_OK):
         pytest.skip("it needs /dev/kvm on a processor without TDX")
     pretend_host_has(monkeypatch, "tdx")
     sweep = (
@@ -92,7 +95,10 @@ def test_a_launch_that_fails_is_given_its_cause(tmp_path, monkeypatch):
     assert run_here(*sweep, firmware=OVMF)[0] == 1
     (trial,) = trials_in(tmp_path / "out")
     (log,) = tmp_path.glob("out/raw/*/*console.log")
-    assert explain(log.read_text()) in trial.problems[0]
+    assert (
+        explain(LocalHost(), Settings(firmware=OVMF), find_vm_tee("tdx"), log.read_text())
+        in trial.problems[0]
+    )
     assert trial.evidence is None
 
 

@@ -1,10 +1,12 @@
 """Every confidential command line against the QEMU and firmware of `runner setup qemu`, without a TEE."""
 
+import re
 import shutil
 import sys
 import time
 from dataclasses import replace
 from datetime import date
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -12,19 +14,21 @@ import pytest
 from sealbench.hosts import LocalHost
 from sealbench.images import qemu_install
 from sealbench.model.settings import Settings, load_settings
-from sealbench.model.target import VM_TEES
 from sealbench.qemu.argv import QMP_SOCKET
 from sealbench.qemu.machine import Machine
 from sealbench.runtimes import guest
-from sealbench.tee import chain, collect, launch
+from sealbench.tee import host_checks, launch
+from sealbench.tee.attestation import collect
+from sealbench.tee.attestation.vendors import Vendors
 from sealbench.tee.evidence import REPORT
 from sealbench.tee.failures import explain
 from sealbench.tee.firmware import inspect
-from sealbench.tee.kinds import KINDS
-from sealbench.tee.vendors import Vendors
+from sealbench.tee.platform import stack_for
+from sealbench.tee.vm import find_vm_tee
 from support.attestation import amd_answers, needs_evidence, service, snp_evidence, tdx_evidence
 from support.cli import figures, runner, trials_in
 from support.emulated_tee import command_lines, option, pretend_host_has, qemu_without_tee, run_here
+from support.tees import VM_TEES
 
 pytestmark = pytest.mark.slow
 
@@ -80,6 +84,13 @@ def complaint(argv, image, folder, accelerator):
     return done.error_text
 
 
+def software(cache, tee, boots_linux=True):
+    """The checks of QEMU and firmware."""
+    settings, kind = Settings(cache=cache), find_vm_tee(tee)
+    stack = stack_for(HOST, settings, kind, boots_linux=boots_linux)
+    return list(islice(launch.software_checks(HOST, settings, kind, stack), 2))
+
+
 def stops_at_hardware(said):
     return any(words in said for words in NO_HARDWARE)
 
@@ -96,8 +107,7 @@ def test_it_runs_from_any_folder_without_the_systems_libraries(tools, tmp_path):
 
 @pytest.mark.parametrize("tee", VM_TEES)
 def test_doctor_accepts_it(cache, tee):
-    assert chain.qemu_link(HOST, Settings(cache=cache), tee).ok
-    assert chain.firmware_link(HOST, Settings(cache=cache), tee).ok
+    assert [(check.name, check.ok) for check in software(cache, tee)] == [("QEMU", True), ("firmware", True)]
 
 
 def test_hashes_are_used_only_where_the_firmware_enforces_them(cache, tools, amd_firmware):
@@ -106,7 +116,7 @@ def test_hashes_are_used_only_where_the_firmware_enforces_them(cache, tools, amd
     assert option(lines["vm:snp"], "-bios") == [amd_firmware]
     assert "kernel-hashes=on" in option(lines["vm:snp"], "-object")[-1]
     assert option(lines["vm:tdx"], "-bios") == [tools["OVMF.fd"]]
-    disk_boot = chain.firmware_link(HOST, Settings(cache=cache), "snp", boots_linux=False)
+    disk_boot = software(cache, "snp", boots_linux=False)[-1]
     assert disk_boot.detail == tools["OVMF.fd"]
 
 
@@ -121,7 +131,7 @@ def test_a_line_passes_up_to_the_hardware_and_a_typo_does_not(
     (argv,) = command_lines(f"{runtime}:{tee}", cache=cache).values()
     said = complaint(argv, images[runtime], tmp_path, accelerator)
     assert stops_at_hardware(said), said
-    assert explain(said)
+    assert explain(HOST, Settings(), find_vm_tee(tee), said)
     typos = {
         "policy": "polcy",
         "quote-generation": "quote-generatoin",
@@ -132,13 +142,13 @@ def test_a_line_passes_up_to_the_hardware_and_a_typo_does_not(
             assert not stops_at_hardware(complaint(planted, images[runtime], tmp_path, accelerator))
 
 
-def test_the_test_launch_explains_the_missing_hardware(tools):
-    if chain.checks(HOST, Settings(), "snp")[0].ok or not HOST.run(["test", "-w", "/dev/kvm"]).ok:
+def test_the_test_launch_explains_the_missing_hardware(cache):
+    if host_checks.checks(HOST, Settings(), "snp")[0].ok or not HOST.run(["test", "-w", "/dev/kvm"]).ok:
         pytest.skip("it needs KVM on a processor without SNP")
-    platform = launch.confidential(HOST, tools["qemu"], "snp", inspect(HOST, tools["OVMF.fd"]))
-    link = chain.launch_link(HOST, platform)
-    assert not link.ok
-    assert "does not offer this TEE" in link.remedy
+    settings, tee = Settings(cache=cache), find_vm_tee("snp")
+    stack = stack_for(HOST, settings, tee, boots_linux=True)
+    said = launch.launch_failure(HOST, launch.confidential(HOST, tee, stack, has_kernel=False))
+    assert "does not offer this TEE" in explain(HOST, settings, tee, said)
 
 
 @pytest.mark.parametrize("tee", VM_TEES)
@@ -157,9 +167,10 @@ def test_qemu_names_its_confidential_object_as_the_evidence_expects(cache, tee):
     with HOST.scratch() as folder, Machine.start(HOST, line, folder) as machine:
         machine.connect(time.monotonic() + 60)
         evidence = collect.monitor_evidence(
-            lambda command, arguments: machine.qmp(command, arguments) if command == "qom-get" else {}, tee
+            lambda command, arguments: machine.qmp(command, arguments) if command == "qom-get" else {},
+            find_vm_tee(tee),
         )
-    assert evidence.monitor["object"] == KINDS[tee].qemu_object
+    assert evidence.monitor["object"] == find_vm_tee(tee).qemu_object
 
 
 # The three kinds of SEV have one twin.
@@ -202,6 +213,8 @@ def test_image_prints_the_digest_that_sev_snp_measure_gives_for_the_real_line(to
     flags += [
         f"-{name}={image['path']}/{Path(option(argv, name)[0]).name}" for name in ("-kernel", "-initrd")
     ]
+    # Every version of a model has the same family, model and stepping.
+    flags = [re.sub(r"(?<=EPYC-Milan|EPYC-Genoa|EPYC-Turin)-v\d", "", flag) for flag in flags]
     program = Path(sys.executable).with_name("sev-snp-measure")
     assert image["launch_digest"] == HOST.check([str(program), "--mode=snp", *flags]).strip()
 
@@ -211,10 +224,10 @@ def plant_report(monkeypatch, recorded, *, trust_the_guest):
     nonce, loaded = bytes.fromhex(recorded.nonce), set()
     entry = f"/run/reports/sealbench-{nonce[:6].hex()}"
 
-    def with_recorded_report(shell, tee, *expectations):
-        shell.put(f"{entry}/provider", collect.PROVIDERS[tee].encode())
+    def with_recorded_report(shell, settings, tee, *expectations):
+        shell.put(f"{entry}/provider", tee.report_provider.encode())
         shell.put(f"{entry}/outblob", recorded.files[REPORT])
-        evidence = collect.guest_evidence(shell, tee, *(() if trust_the_guest else expectations))
+        evidence = collect.guest_evidence(shell, settings, tee, *(() if trust_the_guest else expectations))
         assert shell.get(f"{entry}/inblob") == nonce
         assert "Linux version" in shell.check(["dmesg"])
         loaded.update(row.split()[0] for row in shell.get("/proc/modules").decode().splitlines())
@@ -245,7 +258,7 @@ def test_a_report_does_not_outweigh_a_qemu_that_runs_a_plain_guest(tools, tmp_pa
 def test_a_report_that_verifies_reaches_the_results(tools, tmp_path, monkeypatch):
     """Only the plumbing: QEMU's word and the launch digest, which would expose this guest, are left out."""
     loaded = plant_report(monkeypatch, snp_evidence(), trust_the_guest=True)
-    monkeypatch.setattr(Vendors, "of", lambda settings: Vendors(tmp_path / "certificates", settings.amd_kds))
+    monkeypatch.setattr(Vendors, "cache", tmp_path / "certificates")
     out = tmp_path / "out"
     sweep = ("sweep", "--quick", "--workload", "redis", "--target", "microvm:snp", "--client", "host")
     qemu = qemu_without_tee(tmp_path, tools["qemu"])
@@ -264,4 +277,4 @@ def test_without_the_newer_firmware_setup_takes_the_suites_own(cache, tmp_path, 
         (tmp_path / shared).symlink_to(cache / shared)
     _, answer = run_here("setup", "qemu", cache=tmp_path)
     assert [Path(path).name for path in answer["firmware"]] == ["OVMF.fd"]
-    assert all(chain.firmware_link(HOST, Settings(cache=tmp_path), tee).ok for tee in VM_TEES)
+    assert all(software(tmp_path, tee)[-1].ok for tee in VM_TEES)

@@ -5,10 +5,9 @@ from datetime import UTC, datetime
 
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from sealbench.tee import amd_certificates
-from sealbench.tee.attest import attest
+from sealbench.tee.attestation.attest import attest
 from sealbench.tee.evidence import AMD_CERTIFICATES, INTEL_COLLATERAL, REPORT
-from sealbench.tee.vendors import Vendors
+from sealbench.tee.snp import certificates as amd_certificates
 from support.attestation import (
     amd_answers,
     flipped,
@@ -18,6 +17,7 @@ from support.attestation import (
     shared,
     snp_evidence,
     tdx_evidence,
+    vendors_at,
     with_file,
 )
 
@@ -34,7 +34,7 @@ def bare_tdx(**changes):
 
 def test_amd_is_asked_once_for_many_trials(tmp_path):
     with service(amd_answers()) as (url, asked):
-        results = [attest(bare_snp(), Vendors(tmp_path, amd_kds=url)) for _ in range(3)]
+        results = [attest(bare_snp(), vendors_at(tmp_path, amd_kds=url)) for _ in range(3)]
     assert [each.finding.level for each in results] == ["attested"] * 3
     assert asked == list(amd_answers())
     assert [sample.metric for sample in results[0].samples] == ["attestation_time", "verification_time"]
@@ -43,14 +43,14 @@ def test_amd_is_asked_once_for_many_trials(tmp_path):
 
 def test_intel_is_asked_once_for_many_trials(tmp_path):
     with service(intel_answers()) as (url, asked):
-        levels = [attest(bare_tdx(), Vendors(tmp_path, intel_pcs=url)).finding.level for _ in range(2)]
+        levels = [attest(bare_tdx(), vendors_at(tmp_path, intel_pcs=url)).finding.level for _ in range(2)]
     assert levels == ["attested"] * 2
     assert sorted(asked) == sorted(intel_answers())
 
 
 def test_expired_collateral_is_asked_for_again_and_not_used(tmp_path):
     with service(intel_answers()) as (url, asked):
-        vendors = Vendors(tmp_path, intel_pcs=url)
+        vendors = vendors_at(tmp_path, intel_pcs=url)
         attest(bare_tdx(), vendors)
         finding = attest(bare_tdx(at=datetime(2025, 8, 1, tzinfo=UTC)), vendors).finding
     assert len(asked) == 2 * len(intel_answers())
@@ -60,7 +60,7 @@ def test_expired_collateral_is_asked_for_again_and_not_used(tmp_path):
 
 def test_without_a_service_a_report_stays_unverified(tmp_path):
     for evidence, setting in ((bare_snp(), "amd_kds"), (bare_tdx(), "intel_pcs")):
-        result = attest(evidence, Vendors(tmp_path))
+        result = attest(evidence, vendors_at(tmp_path))
         assert result.finding.level == "reported"
         assert setting in result.finding.details["unverified"]
         assert "verification_time" not in [sample.metric for sample in result.samples]
@@ -68,20 +68,20 @@ def test_without_a_service_a_report_stays_unverified(tmp_path):
 
 def test_rate_limit_is_waited_out(tmp_path):
     with service(amd_answers(), refusals=[429, 429]) as (url, asked):
-        assert attest(bare_snp(), Vendors(tmp_path, amd_kds=url)).finding.level == "attested"
+        assert attest(bare_snp(), vendors_at(tmp_path, amd_kds=url)).finding.level == "attested"
     assert len(asked) == 4
 
 
 def test_a_service_that_keeps_refusing_is_left_alone(tmp_path):
     with service(amd_answers(), refusals=[429] * 3) as (url, asked):
-        findings = [attest(bare_snp(), Vendors(tmp_path, amd_kds=url)).finding for _ in range(3)]
+        findings = [attest(bare_snp(), vendors_at(tmp_path, amd_kds=url)).finding for _ in range(3)]
     assert len(asked) == 3
     assert all(each.level == "reported" and "429" in each.details["unverified"] for each in findings)
 
 
 def test_intel_failing_leaves_the_quote_unverified_and_its_address_unsaid(tmp_path):
     with service(intel_answers(), refusals=[503]) as (url, _):
-        finding = attest(bare_tdx(), Vendors(tmp_path, intel_pcs=url)).finding
+        finding = attest(bare_tdx(), vendors_at(tmp_path, intel_pcs=url)).finding
     assert finding.level == "reported"
     assert "503" in finding.details["unverified"]
     assert url not in finding.details["unverified"]
@@ -89,20 +89,20 @@ def test_intel_failing_leaves_the_quote_unverified_and_its_address_unsaid(tmp_pa
 
 def test_an_error_page_is_not_cached_as_a_certificate(tmp_path):
     with service(dict.fromkeys(amd_answers(), (b"<html>Sign in</html>", {}))) as (url, _):
-        assert attest(bare_snp(), Vendors(tmp_path, amd_kds=url)).finding.level == "reported"
+        assert attest(bare_snp(), vendors_at(tmp_path, amd_kds=url)).finding.level == "reported"
     with service(amd_answers()) as (url, _):
-        assert attest(bare_snp(), Vendors(tmp_path, amd_kds=url)).finding.level == "attested"
+        assert attest(bare_snp(), vendors_at(tmp_path, amd_kds=url)).finding.level == "attested"
 
 
 def test_an_old_report_is_tried_as_each_processor_that_it_may_be(tmp_path):
     with service(amd_answers("Genoa")) as (url, _):
-        assert attest(bare_snp(), Vendors(tmp_path, amd_kds=url)).finding.level == "attested"
+        assert attest(bare_snp(), vendors_at(tmp_path, amd_kds=url)).finding.level == "attested"
 
 
 def test_a_changed_report_fails_and_does_not_pass_as_unverified(tmp_path):
     changed = with_file(bare_snp(), REPORT, flipped(bare_snp().files[REPORT], 0x90))
     with service(amd_answers()) as (url, _):
-        result = attest(changed, Vendors(tmp_path, amd_kds=url))
+        result = attest(changed, vendors_at(tmp_path, amd_kds=url))
     assert (result.finding.level, result.samples) == (None, ())
 
 
@@ -120,7 +120,7 @@ def test_the_hosts_own_certificates_need_no_service(tmp_path):
     )
     offered = amd_certificates.from_table(table(root, b"other data", issuer, shared("snp/vcek_milan.der")))
     assert (
-        attest(with_file(bare_snp(), AMD_CERTIFICATES, offered), Vendors(tmp_path)).finding.level
+        attest(with_file(bare_snp(), AMD_CERTIFICATES, offered), vendors_at(tmp_path)).finding.level
         == "attested"
     )
 
@@ -128,11 +128,11 @@ def test_the_hosts_own_certificates_need_no_service(tmp_path):
 def test_a_lone_key_from_the_host_is_completed(tmp_path):
     offered = amd_certificates.from_table(table(shared("snp/vcek_milan.der")))
     with service(amd_answers()) as (url, asked):
-        result = attest(with_file(bare_snp(), AMD_CERTIFICATES, offered), Vendors(tmp_path, amd_kds=url))
+        result = attest(with_file(bare_snp(), AMD_CERTIFICATES, offered), vendors_at(tmp_path, amd_kds=url))
     assert (result.finding.level, asked) == ("attested", ["/vcek/v1/Milan/cert_chain"])
 
 
 def test_the_hosts_key_for_older_firmware_is_replaced(tmp_path):
     stale = with_file(bare_snp(), AMD_CERTIFICATES, snp_evidence(debug=True).files[AMD_CERTIFICATES])
     with service(amd_answers()) as (url, _):
-        assert attest(stale, Vendors(tmp_path, amd_kds=url)).finding.level == "attested"
+        assert attest(stale, vendors_at(tmp_path, amd_kds=url)).finding.level == "attested"

@@ -7,13 +7,16 @@ import typer
 from sealbench.cli.options import Json, Refresh, Suite, Variant, Workloads
 from sealbench.cli.output import print_json, say, split_names
 from sealbench.model.errors import SealbenchError
+from sealbench.model.tees import NO_TEE, REGISTRY
 
 _CLIENT = "client"
 
 
 def image(
     workload: Workloads = None,
-    tee: Annotated[str | None, typer.Option(metavar="T", help="none, sev, sev-es, snp, tdx or sgx.")] = None,
+    tee: Annotated[
+        str | None, typer.Option(metavar="T", help=f"One of {', '.join([NO_TEE, *REGISTRY])}.")
+    ] = None,
     runtime: Annotated[
         list[str] | None,
         typer.Option(metavar="R,..", help="By default all that fit the TEE. `client` is a VM to sweep from."),
@@ -28,7 +31,7 @@ def image(
     from sealbench.sweep.request import make_request
 
     if _CLIENT in split_names(runtime):
-        if split_names(runtime) != [_CLIENT] or tee not in (None, "none"):
+        if split_names(runtime) != [_CLIENT] or tee not in (None, NO_TEE):
             raise SealbenchError(
                 "the client VM is built alone, and has no TEE", "use --runtime client by itself"
             )

@@ -36,4 +36,4 @@ def qemu(
     if settings.qemu:
         say(f"sweeps go on using {settings.qemu} until the setting `qemu` is removed")
     else:
-        say("sweeps use it from now on")
+        say("sweeps use it from now on, unless only the system's QEMU can launch this host's TEE")

@@ -14,7 +14,7 @@ def verify(
 ) -> None:
     """Check each confidential trial's stored evidence again, offline and as of the trial's time."""
     from sealbench.store.folder import ResultsFolder
-    from sealbench.tee.audit import audit
+    from sealbench.tee.attestation.audit import audit
 
     audited = audit(ResultsFolder(folder).read())
     failed = sum(not each.ok for each in audited)

@@ -10,15 +10,9 @@ from sealbench.model.documents import Strict, read_toml, validate
 GUESTS = DATA / "vm-images"
 
 
-class TeeNeeds(Strict):
-    options: tuple[str, ...]
-    modules: tuple[str, ...] = ()
-
-
 class KernelSpec(Strict):
     package: str
     boot_modules: tuple[str, ...]
-    tees: dict[str, TeeNeeds]
 
 
 class SystemSpec(Strict):

@@ -12,6 +12,7 @@ from sealbench.images.commands import build_command
 from sealbench.images.debian import describe
 from sealbench.images.guest_spec import kernel_spec
 from sealbench.model.errors import SealbenchError
+from sealbench.model.tees import REGISTRY, facts_of
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,8 @@ class Kernel:
         return str(self.entry.manifest["release"])
 
     def check_supports(self, tee: str) -> None:
-        needs = kernel_spec().tees.get(tee)
         config = set((self.entry.path / "config").read_text().splitlines())
-        options = needs.options if needs else ()
+        options = facts_of(tee).kernel_options
         if missing := [each for each in options if not {f"CONFIG_{each}=y", f"CONFIG_{each}=m"} & config]:
             raise SealbenchError(
                 f"Linux {self.release} cannot run under {tee}: it lacks {', '.join(missing)}",
@@ -43,6 +43,8 @@ def debian_kernel(builder: Builder) -> Kernel:
     spec = kernel_spec()
     # The kernel's own packages, without the initramfs tools that they depend on.
     packages = [each for each in builder.archive.resolve([spec.package]) if each.name.startswith("linux-")]
+    # Every image carries the modules of every TEE, so that a twin is the same bytes.
+    wanted = [*spec.boot_modules, *(name for tee in REGISTRY for name in facts_of(tee).kernel_modules)]
 
     def build(entry: Path) -> Facts:
         with builder.cache.workspace(entry / "tree") as tree:
@@ -54,7 +56,6 @@ def debian_kernel(builder: Builder) -> Kernel:
             modules = entry / "all/lib/modules" / release
             shutil.copytree(next(tree.glob(f"**/lib/modules/{release}")), modules, symlinks=True)
         build_command("depmod", "--basedir", entry / "all", release)
-        wanted = [*spec.boot_modules, *(name for needs in spec.tees.values() for name in needs.modules)]
         carried = _copy_modules(modules, wanted, entry / "boot")
         (entry / "boot/etc").mkdir()
         (entry / "boot/etc/modules").write_text(
@@ -62,7 +63,12 @@ def debian_kernel(builder: Builder) -> Kernel:
         )
         return {"release": release, "packages": describe(packages), "modules": carried}
 
-    inputs = {"packages": describe(packages), "spec": spec.model_dump(), "recipe": recipe(__file__)}
+    inputs = {
+        "packages": describe(packages),
+        "spec": spec.model_dump(),
+        "modules": wanted,
+        "recipe": recipe(__file__),
+    }
     return Kernel(builder.cache.obtain("kernels", inputs, build, label="the guest kernel"))
 
 

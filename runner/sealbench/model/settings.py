@@ -1,4 +1,4 @@
-"""Settings of this machine, from sealbench.toml and SEALBENCH_* variables. See docs/settings.md."""
+"""Settings of this machine, from sealbench.toml and SEALBENCH_* variables. See docs/plans.md."""
 
 import os
 import re
@@ -32,6 +32,14 @@ def _web_address(text: str) -> str:
 Url = Annotated[str, AfterValidator(_web_address)]
 
 
+def _cpu_model(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]*(,[\w.-]+=[\w.-]+|,[+-]\w[\w.-]*)*", text, re.ASCII):
+        raise ValueError(
+            'write a CPU model as QEMU\'s -cpu takes it, such as "EPYC-Milan-v2" or "host,avx512f=off"'
+        )
+    return text
+
+
 def _default_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sealbench"
 
@@ -54,6 +62,8 @@ class Settings(Strict):
     qemu: str | None = None
     accelerator: Literal["auto", "kvm", "tcg"] = "auto"
     firmware: UserPath | None = None
+    # The CPU model of every target that is a guest. None is the host's own generation.
+    guest_cpu: Annotated[str, AfterValidator(_cpu_model)] | None = None
     # Base URLs of the vendors' services for certificates and collateral.
     amd_kds: Url | None = None
     intel_pcs: Url | None = None

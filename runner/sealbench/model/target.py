@@ -4,10 +4,9 @@ import re
 from dataclasses import dataclass, replace
 
 from sealbench.model.errors import SealbenchError, unknown
+from sealbench.model.tees import NO_TEE, REGISTRY, TeeFacts, facts_of
 
-NO_TEE = "none"
-VM_TEES = ("sev", "sev-es", "snp", "tdx")
-TEES = (NO_TEE, *VM_TEES, "sgx")
+__all__ = ["NO_TEE", "Target", "parse_tee"]
 
 _WORD = r"[A-Za-z0-9][A-Za-z0-9_.-]*"
 _SYNTAX = re.compile(rf"({_WORD})(?::({_WORD}))?((?:\+{_WORD})*)(?:@({_WORD}))?")
@@ -15,8 +14,8 @@ _SYNTAX = re.compile(rf"({_WORD})(?::({_WORD}))?((?:\+{_WORD})*)(?:@({_WORD}))?"
 
 def parse_tee(name: str, where: str = "") -> str:
     tee = NO_TEE if name.lower() == "native" else name.lower()
-    if tee not in TEES:
-        raise unknown("TEE", name, TEES, where)
+    if tee != NO_TEE and tee not in REGISTRY:
+        raise unknown("TEE", name, [NO_TEE, *REGISTRY], where)
     return tee
 
 
@@ -44,9 +43,12 @@ class Target:
         return self.tee != NO_TEE
 
     @property
+    def tee_facts(self) -> TeeFacts:
+        return facts_of(self.tee)
+
+    @property
     def trusts_host(self) -> bool:
-        """Whether the host's kernel is inside the trust boundary. SEV and SEV-ES protect no integrity."""
-        return self.tee in (NO_TEE, "sev", "sev-es")
+        return self.tee_facts.trusts_host
 
     @property
     def twin(self) -> "Target":

@@ -32,6 +32,8 @@ class Platform:
     arguments: tuple[str, ...] = ()
     # Where HASHES_FILE is loaded, for a plain guest whose firmware insists on kernel hashes.
     hashes_address: int = 0
+    # Whether the host allocates all of the memory before the boot, whatever the guest's tunings.
+    prealloc: bool = False
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ def qemu_argv(platform: Platform, guest: Guest) -> list[str]:
         platform.qemu,
         *("-accel", _accelerator(platform, guest), "-machine", ",".join(machine), "-cpu", platform.cpu),
         *("-smp", str(guest.vcpus), "-m", size),
-        *("-object", f"memory-backend-memfd,id=ram,size={size},share=on{_placement(guest)}"),
+        *("-object", f"memory-backend-memfd,id=ram,size={size},share=on{_placement(platform, guest)}"),
         *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),
         *("-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"),
         *("-qmp", f"unix:{QMP_SOCKET},server=on,wait=off"),
@@ -107,9 +109,11 @@ def _accelerator(platform: Platform, guest: Guest) -> str:
     return "tcg,thread=single" if platform.accelerator == "tcg" and guest.vcpus > 1 else platform.accelerator
 
 
-def _placement(guest: Guest) -> str:
+def _placement(platform: Platform, guest: Guest) -> str:
     nodes = "".join(f",host-nodes={node}" for node in guest.nodes)
-    return (",prealloc=on" if guest.prealloc else "") + (f"{nodes},policy=bind" if nodes else "")
+    return (",prealloc=on" if guest.prealloc or platform.prealloc else "") + (
+        f"{nodes},policy=bind" if nodes else ""
+    )
 
 
 def _hashes(platform: Platform) -> list[str]:

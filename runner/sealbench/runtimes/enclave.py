@@ -16,7 +16,7 @@ from sealbench.model.workload import Need
 from sealbench.runtimes.base import Placement, Program, Runtime, Site
 from sealbench.runtimes.instance import Findings
 from sealbench.runtimes.process import ProcessInstance
-from sealbench.tee import chain, sgx
+from sealbench.tee import host_checks, sgx
 from sealbench.tee.evidence import Evidence
 
 # The library OS's own helpers and a program's housekeeping threads, besides one for each vCPU.
@@ -100,7 +100,7 @@ class EnclaveInstance(ProcessInstance):
     def findings(self) -> Findings:
         findings = Findings(details={"enclave": self.enclave})
         if self._mapped:
-            findings.details["sgx"] = asdict(sgx.capabilities(self.host))
+            findings.details[sgx.Sgx.name] = asdict(sgx.capabilities(self.host))
             evidence = self._evidence([], self.quote()).model_copy(update={"mappings": self._mapped.mappings})
             findings.add_evidence(evidence, self.site.settings)
         return findings
@@ -111,13 +111,13 @@ class EnclaveInstance(ProcessInstance):
 
 
 class EnclaveRuntime(Runtime):
-    tees: ClassVar[tuple[str, ...]] = ("sgx",)
+    tees: ClassVar[tuple[str, ...]] = (sgx.Sgx.name,)
     inspects_root = True
 
     def host_checks(self, site: Site, target: Target) -> list[Check]:
         if not target.confidential:
             return []
-        checks = chain.checks(site.host, site.settings, target.tee)
+        checks = host_checks.checks(site.host, site.settings, target.tee)
         if site.plan.enclave.edmm and sgx.capabilities(site.host).edmm is False:
             checks.append(
                 Check("EDMM", False, "this host has no EDMM", "set enclave.edmm = false in the plan")

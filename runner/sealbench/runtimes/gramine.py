@@ -36,7 +36,7 @@ from sealbench.runtimes.instance import Findings, Instance
 from sealbench.runtimes.launcher import LAUNCH, launch_argv
 from sealbench.runtimes.process import spawn_on_bridge
 from sealbench.tee import sgx
-from sealbench.tee.collect import fresh_nonce
+from sealbench.tee.evidence import fresh_nonce
 
 _QUOTE_LINE = r"@sealbench quote (\d+\.\d+) ([0-9a-f]+)$"
 _CAUSES = {

@@ -11,7 +11,7 @@ from sealbench.images.cache import Entry
 from sealbench.model.checks import Check
 from sealbench.model.errors import HostError
 from sealbench.model.settings import Settings
-from sealbench.model.target import VM_TEES, Target
+from sealbench.model.target import Target
 from sealbench.qemu.argv import HASHES_FILE, Guest, Platform, qemu_argv
 from sealbench.qemu.installation import describe_platform
 from sealbench.qemu.machine import Machine
@@ -21,11 +21,13 @@ from sealbench.rig.topology import read_topology
 from sealbench.runtimes.base import Placement, Program, Runtime, Site
 from sealbench.runtimes.instance import Findings, Instance
 from sealbench.runtimes.tunings import Context, Running, Tuning, tunings_of
-from sealbench.tee.collect import guest_evidence, monitor_evidence
+from sealbench.tee.attestation.collect import guest_evidence, monitor_evidence
 from sealbench.tee.evidence import Evidence
 from sealbench.tee.failures import explain
 from sealbench.tee.launch import kernel_hashes
-from sealbench.tee.platform import choose_platform, platform_checks, snp_measurements
+from sealbench.tee.platform import choose_platform, platform_checks, stack_for
+from sealbench.tee.twin import differences
+from sealbench.tee.vm import find_vm_tee, vm_tees
 
 UEFI = "uefi"
 UEFI_TUNING = {UEFI: "boot through OVMF, as a confidential guest does"}
@@ -48,6 +50,7 @@ class GuestInstance(Instance):
     guest: Guest
     tunings: Sequence[Tuning] = ()
     launch_digest = ""
+    twin_differences: Sequence[str] = ()
 
     def __init__(self, machine: Machine, platform: Platform, program: Program, place: Placement) -> None:
         super().__init__(machine.host, machine.process)
@@ -79,7 +82,9 @@ class GuestInstance(Instance):
         return read_tasks(self.host, " ".join(f"/proc/{pid}/stat" for pid in pids))
 
     def diagnose(self) -> str | None:
-        return explain(self.console.text()) if self.program.target.confidential else None
+        if not self.program.target.confidential:
+            return None
+        return explain(self.host, self.settings, find_vm_tee(self.program.target.tee), self.console.text())
 
     def ending(self) -> str | None:
         try:
@@ -100,17 +105,18 @@ class GuestInstance(Instance):
                 findings.problems.append(f"the tuning {tuning.name} did not take effect: {fault}")
         if self.program.target.confidential:
             findings.add_evidence(self._evidence(), self.settings)
+            findings.differences += self.twin_differences
         return findings
 
     def _evidence(self) -> Evidence:
-        tee = self.program.target.tee
+        tee = find_vm_tee(self.program.target.tee)
         if self.shell:
-            return guest_evidence(self.shell, tee, self.machine.qmp, self.launch_digest)
+            return guest_evidence(self.shell, self.settings, tee, self.machine.qmp, self.launch_digest)
         return monitor_evidence(self.machine.qmp, tee)
 
 
 class GuestRuntime(Runtime):
-    tees = VM_TEES
+    tees = tuple(tee.name for tee in vm_tees())
     # Whether QEMU is given a Linux kernel. Otherwise the firmware must be able to boot a disk.
     boots_linux: ClassVar[bool] = False
 
@@ -119,7 +125,12 @@ class GuestRuntime(Runtime):
 
     def _demands(self, site: Site, target: Target) -> dict[str, bool]:
         uefi = self.uses_uefi(site, target)
-        return {"uefi": uefi, "twin": uefi or self.boots_linux, "boots_linux": self.boots_linux}
+        return {
+            "uefi": uefi,
+            "twin": uefi or self.boots_linux,
+            "boots_linux": self.boots_linux,
+            "is_target": True,
+        }
 
     def platform(self, site: Site, target: Target) -> Platform:
         return choose_platform(site.host, site.settings, target.tee, **self._demands(site, target))
@@ -145,11 +156,19 @@ class GuestRuntime(Runtime):
         return guest
 
     def expected_measurements(self, site: Site, program: Program, image: Entry) -> dict[str, str]:
-        if program.target.tee != "snp":
+        if not program.target.confidential:
             return {}
         # Any port will do: the network is no part of what is measured.
         guest = self.tuned_guest(site, program, CLIENT_PORT)
-        return snp_measurements(site.host, site.settings, guest, image.path, boots_linux=self.boots_linux)
+        tee = find_vm_tee(program.target.tee)
+        stack = stack_for(site.host, site.settings, tee, boots_linux=self.boots_linux)
+        return tee.expected_measurements(site.host, stack, guest, image.path)
+
+    def _twin_differences(self, site: Site, target: Target, guest: Guest) -> list[str]:
+        if not target.confidential:
+            return []
+        platforms = self.platform(site, target), self.platform(site, target.twin)
+        return differences(site.host, find_vm_tee(target.tee), guest, *platforms)
 
     def is_emulated(self, site: Site, target: Target) -> bool:
         return self.platform(site, target).accelerator == "tcg"
@@ -166,11 +185,12 @@ class GuestRuntime(Runtime):
         platform, tunings = self.platform(site, program.target), self._tunings(site, program.target)
         guest = self.tuned_guest(site, program, place.port, place.cores.work)
         expected = self.expected_measurements(site, program, image)
+        unlike_twin = self._twin_differences(site, program.target, guest)
         if platform.hashes_address:
             site.host.put(f"{place.folder}/{HASHES_FILE}", kernel_hashes(guest, image.path))
         instance = self.instance(spawn_qemu(site, platform, guest, place, stop), platform, program, place)
         instance.settings, instance.launch_digest = site.settings, expected.get("launch_digest", "")
-        instance.guest, instance.tunings = guest, tunings
+        instance.guest, instance.tunings, instance.twin_differences = guest, tunings, unlike_twin
         return instance
 
     @abstractmethod

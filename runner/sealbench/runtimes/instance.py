@@ -33,10 +33,10 @@ class Findings:
     def add_evidence(self, evidence: Evidence, settings: Settings) -> None:
         """Verify and keep it. Evidence that fails makes the trial invalid and earns no level."""
         # The verifiers take long to import, and most sweeps never need them.
-        from sealbench.tee.attest import attest
-        from sealbench.tee.vendors import Vendors
+        from sealbench.tee.attestation.attest import attest
+        from sealbench.tee.attestation.vendors import Vendors
 
-        attestation = attest(evidence, Vendors.of(settings))
+        attestation = attest(evidence, Vendors(settings))
         finding = attestation.finding
         self.evidence = finding.level
         self.problems += [finding.problem] if finding.problem else []

@@ -10,14 +10,16 @@ from sealbench.images.cache import Entry, Facts, link_or_copy
 from sealbench.images.compiler import rig_programs
 from sealbench.images.root import Root
 from sealbench.model.checks import Check
-from sealbench.model.target import VM_TEES, Target
+from sealbench.model.target import Target
 from sealbench.rig.network import Port
 from sealbench.runtimes.base import IMAGE, OVERLAY_FOLDER, Placement, Program, Runtime, Site
 from sealbench.runtimes.instance import Findings, Instance
 from sealbench.runtimes.launcher import LAUNCH, launch_argv
 from sealbench.runtimes.process import ProcessInstance, spawn_on_bridge
 from sealbench.runtimes.scratch import SCRATCH_LINK, make_scratch
+from sealbench.tee.attestation.judge import judge
 from sealbench.tee.rented import own_evidence, own_tee
+from sealbench.tee.vm import vm_tees
 
 
 class NativeInstance(ProcessInstance):
@@ -30,13 +32,13 @@ class NativeInstance(ProcessInstance):
         if self._scratch:
             findings.details["scratch"] = self._scratch
         if self._target.confidential:
-            findings.add_evidence(own_evidence(self.host, self._target.tee), self._settings)
+            findings.add_evidence(own_evidence(self.host, self._settings, self._target.tee), self._settings)
         return findings
 
 
 class Native(Runtime):
     name = "native"
-    host_tees = VM_TEES
+    host_tees = tuple(tee.name for tee in vm_tees())
 
     def host_checks(self, site: Site, target: Target) -> list[Check]:
         if not target.confidential:
@@ -44,10 +46,7 @@ class Native(Runtime):
         if own_tee(site.host).tee != target.tee:
             remedy = f"native:{target.tee} is for a host that is one; on bare metal, use vm:{target.tee}"
             return [Check("evidence", False, f"the host shows no sign of being a {target.tee} guest", remedy)]
-        # The verifiers take long to import, and most sweeps never need them.
-        from sealbench.tee.judge import judge
-
-        problem = judge(own_evidence(site.host, target.tee)).problem
+        problem = judge(own_evidence(site.host, site.settings, target.tee)).problem
         remedy = "it needs root (or sudo = true), and the TEE's guest driver or Azure's vTPM"
         return [Check("evidence", not problem, problem, remedy if problem else "")]
 

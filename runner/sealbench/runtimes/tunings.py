@@ -13,9 +13,7 @@ from sealbench.qemu.argv import NIC_BACKEND, Guest, Platform
 from sealbench.qemu.machine import Machine
 from sealbench.rig.topology import memory_nodes, nodes_of
 from sealbench.runtimes import bounce
-
-# The kernel keeps these guests' private memory itself, outside QEMU's memory backend.
-_PRIVATE_MEMORY = ("snp", "tdx")
+from sealbench.tee.twin import EAGER_ACCEPT
 
 
 @dataclass(frozen=True)
@@ -175,7 +173,13 @@ class NoTscDeadline(Tuning):
     def refusal(self) -> tuple[str, str] | None:
         platform = self.context.platform
         # KVM offers the timer on any host, but neither the emulator nor AMD's named models have it.
-        if platform.cpu == "host":
+        model, *options = platform.cpu.split(",")
+        offered = not model.startswith("EPYC") or {"+tsc-deadline", "tsc-deadline=on"} & set(options)
+        if (
+            platform.accelerator == "kvm"
+            and offered
+            and not {"-tsc-deadline", "tsc-deadline=off"} & set(options)
+        ):
             return None
         cpu = f"the CPU model {platform.cpu}" if platform.accelerator == "kvm" else "an emulated CPU"
         return f"{cpu} has no TSC-deadline timer to turn off", "drop the tuning"
@@ -190,7 +194,7 @@ class EagerAccept(Tuning):
     summary = "accept all private memory during the boot, and not at its first use"
 
     def apply(self, guest: Guest, cpus: tuple[int, ...]) -> Guest:
-        return _with_option(guest, "accept_memory=eager")
+        return _with_option(guest, EAGER_ACCEPT)
 
     def fault(self, running: Running) -> str | None:
         left = re.search(r"Unaccepted: +(\d+) kB", running.inside("cat /proc/meminfo"))
@@ -208,8 +212,8 @@ class Prealloc(Tuning):
         return replace(guest, prealloc=True)
 
     def refusal(self) -> tuple[str, str] | None:
-        if (tee := self.context.target.tee) in _PRIVATE_MEMORY:
-            return f"QEMU cannot preallocate private memory under {tee}", f"use {EagerAccept.name}"
+        if (tee := self.context.target.tee_facts).private_memory:
+            return f"QEMU cannot preallocate private memory under {tee.name}", f"use {EagerAccept.name}"
         return None
 
     def fault(self, running: Running) -> str | None:
@@ -237,8 +241,11 @@ class Numa(Tuning):
         if node is not None and node not in nodes:
             valid = ", ".join(map(str, nodes))
             return f"the host has no memory on node {node}", f"set guest.numa_node to one of {valid}"
-        if node is not None and (tee := self.context.target.tee) in _PRIVATE_MEMORY:
-            return f"private memory under {tee} comes from the node of the vCPUs", "remove guest.numa_node"
+        if node is not None and (tee := self.context.target.tee_facts).private_memory:
+            return (
+                f"private memory under {tee.name} comes from the node of the vCPUs",
+                "remove guest.numa_node",
+            )
         return None
 
     def fault(self, running: Running) -> str | None:

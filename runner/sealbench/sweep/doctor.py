@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from sealbench.images.commands import BUILD_PROGRAMS
 from sealbench.model.checks import Check
 from sealbench.model.errors import HostError
-from sealbench.model.quantities import format_size
-from sealbench.model.target import VM_TEES
 from sealbench.qemu.installation import kvm_check
 from sealbench.rig.cores import allocate
 from sealbench.rig.network import namespace_check
@@ -17,8 +15,9 @@ from sealbench.sweep.client import client_checks
 from sealbench.sweep.client_image import tool_obstacle
 from sealbench.sweep.routes import route_checks
 from sealbench.sweep.targets import target_check, targets_of
+from sealbench.sweep.tee_doctor import tee_checks
 from sealbench.sweep.twins import twin_checks
-from sealbench.tee import chain, noise, sgx
+from sealbench.tee import all_tees, noise
 from sealbench.tee.software import qemu_program
 from sealbench.tools import TOOLS
 
@@ -45,7 +44,7 @@ def examine(site: Site) -> list[Section]:
         Section("Building images", [_installed(site, *row) for row in BUILD_PROGRAMS.items()]),
         Section("The rig", [*dict.fromkeys(rig), _cores(site)]),
         Section("Load tools", [_tool(site, name) for name in TOOLS]),
-        Section("TEEs", [check for tee in (*VM_TEES, "sgx") for check in _tee(site, tee)]),
+        Section("TEEs", [check for tee in all_tees() for check in tee_checks(site, tee)]),
         Section("Sources of noise, which stop no sweep", noise.checks(site.host)),
         Section("Targets", _targets(site)),
     ]
@@ -64,6 +63,7 @@ def examine_hosts(site: Site) -> list[Section]:
             if name in site.fleet.target_hosts and checks[-1].ok:
                 checks += [namespace_check(there.host), *route_checks(there), _cores(there)]
                 checks += twin_checks(there)
+                checks += _present_tees(there)
                 checks += noise.checks(there.host)
                 targets = _targets(there)
         except HostError as error:
@@ -102,27 +102,13 @@ def _tool(site: Site, name: str) -> Check:
     return Check(name, not detail, detail or "available", remedy)
 
 
-def _tee(site: Site, tee: str) -> list[Check]:
-    checks = chain.checks(site.host, site.settings, tee)
-    if checks[-1].ok:
-        checks += [_enclave_features(site)] if tee == "sgx" else chain.advice(site.settings, tee)
-    return [replace(check, name=f"{tee}: {check.name}") for check in checks]
-
-
-def _enclave_features(site: Site) -> Check:
-    found = sgx.capabilities(site.host)
-    features = {
-        "generation": found.generation,
-        "EDMM": None if found.edmm is None else "yes" if found.edmm else "no",
-        "page cache": found.epc_bytes and format_size(found.epc_bytes),
-    }
-    return Check(
-        "features", True, ", ".join(f"{name} {value or 'unknown'}" for name, value in features.items())
-    )
+def _present_tees(site: Site) -> list[Check]:
+    """Those that the processor has. The list of targets says enough of the others."""
+    return [check for tee in all_tees() if (checks := tee_checks(site, tee))[0].ok for check in checks]
 
 
 def _targets(site: Site) -> list[Check]:
-    """For each target, the first link of its chain that is broken."""
+    """For each target, the first of its checks that fails."""
     checks = []
     for target in targets_of(site):
         check = target_check(site, target)

@@ -1,30 +1,19 @@
 """Whether the host can read a secret in the memory of a guest that this very command starts."""
 
 import re
-import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from sealbench.hosts import Host, Shell
-from sealbench.images.guest_spec import GUESTS
-from sealbench.images.linux import busybox_root
 from sealbench.model.errors import HostError, SealbenchError
-from sealbench.model.quantities import MIB
 from sealbench.model.target import Target
 from sealbench.model.trial import DEBUG, EvidenceLevel
-from sealbench.model.workload import RootSpec, Scenario, Workload
-from sealbench.rig.cores import allocate
-from sealbench.rig.network import Network, Port
-from sealbench.rig.topology import read_topology
 from sealbench.runtimes import RUNTIMES, runtime_of
-from sealbench.runtimes.base import Placement, Program, Site
+from sealbench.runtimes.base import Site
 from sealbench.runtimes.linux import LinuxInstance, LinuxRuntime
 from sealbench.sweep.availability import Availability
-from sealbench.sweep.staging import start_folder
+from sealbench.sweep.idle_guest import MEMORY, idle_guest
 
-# Small enough to lie in one piece from address 0, below the hole for devices.
-MEMORY = 512 * MIB
 # In memory in every Linux guest, and at the start of a page. The script prints nothing.
 _MARKER_FILE = "/dev/sealbench-marker"
 MAKE_MARKER = f"head -c 32 /dev/urandom | sha256sum | head -c 64 >{_MARKER_FILE}"
@@ -64,25 +53,6 @@ def leak_check(site: Site, target: Target, say: Callable[[str], None]) -> list[S
     return searches
 
 
-@contextmanager
-def idle_guest(site: Site, target: Target) -> Iterator[LinuxInstance]:
-    host, runtime, program = site.host, runtime_of(target), _program(target)
-    image = runtime.package(site, busybox_root(site.builder), program)
-    with ExitStack() as stop:
-        network = stop.enter_context(Network.create(host))
-        folder = stop.enter_context(start_folder(host, image, {}))
-        cores = allocate(read_topology(host), program.vcpus, 0).target
-        deadline = time.monotonic() + site.plan.start_timeout
-        place = Placement(network, Port.for_trial(0), cores, folder, deadline)
-        guest = runtime.start(site, program, image, place, stop)
-        assert isinstance(guest, LinuxInstance)
-        try:
-            guest.boot()
-        except HostError as error:
-            raise HostError(f"{target} did not start: {guest.diagnose() or error}") from None
-        yield guest
-
-
 def _search(site: Site, target: Target) -> Search:
     with idle_guest(site, target) as guest:
         findings = guest.findings()
@@ -94,20 +64,6 @@ def _search(site: Site, target: Target) -> Search:
         copy = copy_memory(guest)
         found = holds(site.host, copy, reveal(guest.shell))
     return Search(target, found, findings.evidence, DEBUG in findings.flags)
-
-
-def _program(target: Target) -> Program:
-    """It is never launched: the agent makes the marker."""
-    command = ("/bin/busybox", "true")
-    workload = Workload(
-        name="leak-check",
-        folder=GUESTS,
-        description="An idle guest",
-        category="memory",
-        root=RootSpec(packages=("busybox",), keep=command[:1]),
-        scenarios={"idle": Scenario(command=command)},
-    )
-    return Program(workload, target, command, {}, vcpus=1, memory=MEMORY)
 
 
 def copy_memory(guest: LinuxInstance) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from sealbench.model.errors import SealbenchError
-from sealbench.model.target import NO_TEE, Target
+from sealbench.model.target import Target
 from sealbench.runtimes import runtime_of
 from sealbench.runtimes.guest import GuestRuntime
 from sealbench.sweep.packaging import build_images
@@ -11,16 +11,6 @@ from sealbench.sweep.request import Request
 
 PARTS = ("firmware", "kernel", "system", "workload")
 
-_AMD = ("the AMD secure processor's firmware",)
-_BY_TEE = {
-    NO_TEE: ("the host's kernel, firmware and privileged programs",),
-    # Nothing keeps the host from replaying or remapping these guests' memory.
-    "sev": (*_AMD, "the host, which can read the guest's registers and tamper with its memory"),
-    "sev-es": (*_AMD, "the host, which can tamper with the guest's memory"),
-    "snp": _AMD,
-    "tdx": ("the TDX module and its loader", "Intel's quoting enclaves"),
-    "sgx": ("the SGX microcode", "Intel's architectural enclaves"),
-}
 _EVERYWHERE = ("CPU firmware and microcode", "interpreted code and code generated at run time")
 
 
@@ -47,7 +37,7 @@ class Ledger:
 def unmeasured(target: Target) -> tuple[str, ...]:
     """What the target trusts besides the code in its image."""
     plain_guest = not target.confidential and isinstance(runtime_of(target), GuestRuntime)
-    return (*_BY_TEE[target.tee], *(["QEMU"] if plain_guest else []), *_EVERYWHERE)
+    return (*target.tee_facts.also_trusts, *(["QEMU"] if plain_guest else []), *_EVERYWHERE)
 
 
 def account_for(request: Request) -> Ledger:

@@ -1,7 +1,9 @@
 """What was seen of a TEE in one trial, and how it lies in the trial's folder. See docs/evidence.md."""
 
+import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
@@ -14,17 +16,32 @@ REPORT = "evidence.report.bin"
 AMD_CERTIFICATES = "evidence.certificates.pem"
 INTEL_COLLATERAL = "evidence.collateral.json"
 NONCE_BYTES = 64
+# For the time that a download takes, and a runner whose clock is a little behind the vendor's.
+_LATEST_ISSUE = timedelta(hours=1)
 
 
 class EvidenceError(Exception):
     """Evidence that is missing, unreadable, or fails a check."""
 
 
+class UnavailableError(Exception):
+    """Certificates cannot be had now, which says nothing against the report."""
+
+
+def fresh_nonce() -> bytes:
+    return secrets.token_bytes(NONCE_BYTES)
+
+
+def verification_time(seen: datetime, issued: Iterable[datetime]) -> datetime:
+    """Certificates are fetched after the report is seen, and a vendor may issue them only then."""
+    return max([seen, *(each for each in issued if each <= seen + _LATEST_ISSUE)])
+
+
 class Evidence(Stored):
     tee: str
     # Who spoke: a Linux guest, QEMU alone, or the host's view of an enclave.
     source: Literal["guest", "monitor", "enclave"]
-    # Certificates and collateral are judged as of this moment, however much later it is.
+    # Certificates and collateral are verified as of this moment, however much later it is.
     at: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
     nonce: str = ""
     # The launch digest or MRENCLAVE in hexadecimal, where it can be computed beforehand.
@@ -43,6 +60,11 @@ class Evidence(Stored):
     unverified: str = ""
     files: dict[str, bytes] = Field(default={}, exclude=True)
 
+    def answer(self, command: str, key: str) -> JsonValue:
+        """One value of QEMU's answer to a command."""
+        reply = (self.monitor or {}).get(command)
+        return reply.get(key) if isinstance(reply, dict) else None
+
     def to_files(self) -> dict[str, bytes]:
         return {RECORD: self.model_dump_json(indent=2).encode() + b"\n", **self.files}
 
@@ -56,9 +78,25 @@ class Evidence(Stored):
             evidence = cls.model_validate_json(record.read_bytes())
         except ValidationError:
             raise EvidenceError(f"{record} is damaged") from None
-        paths = {name: raw / f"{prefix}{name}" for name in (REPORT, AMD_CERTIFICATES, INTEL_COLLATERAL)}
-        files = {name: path.read_bytes() for name, path in paths.items() if path.is_file()}
+        files = {
+            path.name.removeprefix(prefix): path.read_bytes()
+            for path in raw.iterdir()
+            if path.name.startswith(f"{prefix}evidence.") and path != record and path.is_file()
+        }
         return evidence.model_copy(update={"files": files})
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """A report as a guest gave it."""
+
+    nonce: bytes
+    report: bytes
+    seconds: float | None = None
+    # What came with it, by the name of its file.
+    extras: dict[str, bytes] = field(default_factory=dict)
+    # Why it cannot be verified, where that is known already.
+    unverified: str = ""
 
 
 @dataclass(frozen=True)
@@ -71,3 +109,5 @@ class Claims:
     # Whether its signature was traced to the vendor's root.
     verified: bool
     details: dict[str, JsonValue] = field(default_factory=dict)
+    # Why it was not, although certificates are stored.
+    unverified: str = ""

@@ -9,21 +9,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 
-from sevsnpmeasure.guest import calc_snp_ovmf_hash
-from sevsnpmeasure.ovmf import OVMF, SectionType
+from sevsnpmeasure.ovmf import OVMF
 from sevsnpmeasure.sev_hashes import SevHashes
 
 from sealbench.hosts import Host
 
-_TDX_METADATA = "e47a6535-984a-4798-865e-4685a7bf8ec2"
 _LZMA_SECTION = uuid.UUID("ee4e5898-3914-4259-9d6e-dc7bd79403cf").bytes_le
 _GLOBAL_VARIABLE = uuid.UUID("8be4df61-93ca-11d2-aa0d-00e098032b8c").bytes_le
 _PLATFORM_KEY = _GLOBAL_VARIABLE + "PK\0".encode("utf-16-le")
 # Only the code that checks a kernel against its hash knows this.
 _KERNEL_HASH = uuid.UUID(SevHashes.SEV_KERNEL_ENTRY_GUID).bytes_le
-# QEMU changes a plain guest's kernel header. From 10.0 it also offers the unchanged kernel, under this name.
 _UNCHANGED_KERNEL = b"etc/boot/"
-_QEMU_WITH_UNCHANGED_KERNEL = (10, 0)
 _LARGEST_IMAGE = 16 << 20
 
 
@@ -34,7 +30,7 @@ class Firmware:
     data: bytes = field(default=b"", repr=False)
     # Why it can be used for no TEE at all.
     fault: str = ""
-    tees: frozenset[str] = frozenset()
+    image: OVMF | None = field(default=None, repr=False, compare=False)
     # Where the guest finds the hashes of its kernel, initramfs and command line; 0 without such a place.
     hashes_address: int = 0
 
@@ -53,26 +49,17 @@ class Firmware:
         """A place for hashes proves nothing: newer generic builds have one and never look at it."""
         return bool(self.hashes_address) and _KERNEL_HASH in self._drivers
 
-    @cached_property
-    def snp_hash(self) -> str:
-        """The first and longest part of every launch digest."""
-        with as_file(self.data) as file:
-            return str(calc_snp_ovmf_hash(file).hex())
+    @property
+    def reads_unchanged_kernel(self) -> bool:
+        """Only then do the hashes fit in a plain guest, whose kernel header QEMU edits."""
+        return _UNCHANGED_KERNEL in self._drivers
 
-    def unfit_for(self, tee: str, qemu: tuple[int, ...], *, boots_linux: bool) -> str | None:
-        if self.fault:
-            return f"{self.path} {self.fault}"
-        if tee not in self.tees:
-            return f"{self.path} was built without {tee}"
-        if not self.enforces_hashes:
-            return None
-        if tee == "tdx" or not boots_linux:
-            return f"{self.path} boots nothing but a Linux kernel whose hashes AMD's processor has measured"
-        if qemu < _QEMU_WITH_UNCHANGED_KERNEL or _UNCHANGED_KERNEL not in self._drivers:
-            return (
-                f"{self.path} checks kernel hashes, which a plain twin passes only with a newer QEMU or OVMF"
-            )
-        return None
+    def lists(self, guid: str) -> bool:
+        """Whether the table at the image's end has such an entry."""
+        try:
+            return self.image is not None and any(self.image.table_item(guid))
+        except KeyError:
+            return False
 
 
 @contextmanager
@@ -100,21 +87,5 @@ def inspect(host: Host, path: str) -> Firmware:
             image = OVMF(file)
     except (RuntimeError, ValueError):
         return Firmware(path, fault="is damaged")
-    sections = {each.section_type_int for each in image.metadata_items()}
-    supports = {
-        # SEV itself leaves no mark, and came before SEV-ES.
-        "sev": _lists(image, OVMF.SEV_ES_RESET_BLOCK_GUID),
-        "sev-es": _lists(image, OVMF.SEV_ES_RESET_BLOCK_GUID),
-        "snp": {SectionType.SNP_SECRETS.value, SectionType.CPUID.value} <= sections,
-        "tdx": _lists(image, _TDX_METADATA),
-    }
-    tees = frozenset(tee for tee, supported in supports.items() if supported)
     address = image.sev_hashes_table_gpa() if image.is_sev_hashes_table_supported() else 0
-    return Firmware(path, data, tees=tees, hashes_address=address)
-
-
-def _lists(image: OVMF, guid: str) -> bool:
-    try:
-        return any(image.table_item(guid))
-    except KeyError:
-        return False
+    return Firmware(path, data, image=image, hashes_address=address)

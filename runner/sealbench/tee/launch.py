@@ -1,108 +1,153 @@
-"""The part of QEMU's command line that a TEE decides, for the confidential guest and for its twin."""
+"""The part of QEMU's command line that a TEE decides, and a test launch to find what works on a host."""
 
 import json
-import re
-from dataclasses import replace
-from functools import cache
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from sevsnpmeasure.guest import snp_calc_launch_digest
 from sevsnpmeasure.sev_hashes import SevHashes
-from sevsnpmeasure.vcpu_types import CPU_SIGS
 
 from sealbench.hosts import Host
-from sealbench.qemu.argv import Guest, Platform
-from sealbench.tee.firmware import Firmware, as_file
-from sealbench.tee.host_facts import passes
-from sealbench.tee.kinds import KINDS, SEV_POLICY_ES, SEV_POLICY_NO_DEBUG, SNP_POLICY, SNP_POLICY_DEBUG
+from sealbench.model.checks import Check
+from sealbench.model.errors import HostError
+from sealbench.model.quantities import MIB
+from sealbench.model.settings import Settings
+from sealbench.qemu import capabilities
+from sealbench.qemu.argv import Guest, Platform, escape, qemu_argv
+from sealbench.qemu.installation import qemu_check
+from sealbench.qemu.machine import Machine
+from sealbench.tee.failures import CPU_REFUSED, explain, software_remedy
+from sealbench.tee.host_facts import broken, until_failure
+from sealbench.tee.software import Stack, model_of, qemu_programs, stacks_with
+
+if TYPE_CHECKING:
+    from sealbench.tee.vm import VmTee
 
 OBJECT_ID = "tee"
-QUOTING_SOCKET = "/var/run/tdx-qgs/qgs.socket"
-QUOTING_CONFIGURATION = "/etc/qgs.conf"
-
-# AMD's firmware checks what the guest is told of its processor, and AMD's own scripts use this model.
-_AMD_CPU = "EPYC-v4"
-# For a dry run on a host that has none. QEMU refuses to start with a wrong one.
-_USUAL_C_BIT = 51
-# Of the features in a vCPU's first state, QEMU asks only for SNP itself.
-_SNP_ACTIVE = 0x1
+_LAUNCH_SECONDS = 60.0
 
 
-def twin(qemu: str, tee: str, firmware: Firmware) -> Platform:
+def twin(host: Host, tee: "VmTee", stack: Stack) -> Platform:
     """A plain guest with all that this TEE demands of a guest."""
-    if tee == "tdx":
-        return Platform(qemu, "kvm", "host", firmware.path, machine_options=("kernel-irqchip=split",))
-    # QEMU writes the hashes for a confidential guest only, and this firmware boots nothing without them.
-    address = firmware.hashes_address if firmware.enforces_hashes else 0
-    return Platform(qemu, "kvm", _AMD_CPU, firmware.path, hashes_address=address)
+    options = tee.cpu_options(model_of(stack.cpu))
+    if options and (known := capabilities.cpu_options(host, stack.qemu)):
+        # A feature that this QEMU has no name for is one that it gives no guest.
+        options = tuple(each for each in options if each.partition("=")[0] in known)
+    firmware = stack.firmware
+    return Platform(
+        stack.qemu,
+        "kvm",
+        ",".join((stack.cpu, *options)),
+        firmware.path,
+        tee.machine_options,
+        # QEMU writes the hashes for a confidential guest only, and this firmware boots nothing without them.
+        hashes_address=firmware.hashes_address if firmware.enforces_hashes else 0,
+        # A confidential guest's memory is pinned at its launch, or accepted by its firmware.
+        prealloc=True,
+    )
 
 
-def confidential(host: Host, qemu: str, tee: str, firmware: Firmware, *, debug: bool = False) -> Platform:
-    plain = twin(qemu, tee, firmware)
+def confidential(
+    host: Host, tee: "VmTee", stack: Stack, *, debug: bool = False, has_kernel: bool = True
+) -> Platform:
+    plain = twin(host, tee, stack)
+    # QEMU aborts when it is to measure a kernel and has none.
+    options = tee.guest_object(host, stack, debug=debug, hashes=has_kernel and stack.firmware.enforces_hashes)
     return replace(
         plain,
         hashes_address=0,
+        # Beside private memory, QEMU's own would be allocated and never used.
+        prealloc=not tee.private_memory,
         machine_options=(*plain.machine_options, f"confidential-guest-support={OBJECT_ID}"),
-        arguments=(
-            "-object",
-            _tdx_object(host) if tee == "tdx" else _sev_object(host, qemu, tee, firmware, debug),
-        ),
+        arguments=("-object", _object(tee.qemu_object, options)),
     )
 
 
-def _sev_object(host: Host, qemu: str, tee: str, firmware: Firmware, debug: bool) -> str:
-    if tee == "snp":
-        policy = SNP_POLICY | (SNP_POLICY_DEBUG if debug else 0)
-    else:
-        policy = (SEV_POLICY_ES if tee == "sev-es" else 0) | (0 if debug else SEV_POLICY_NO_DEBUG)
-    options = f"cbitpos={c_bit(host, qemu) or _USUAL_C_BIT},reduced-phys-bits=1,policy={policy:#x}"
-    hashes = ",kernel-hashes=on" if firmware.enforces_hashes else ""
-    return f"{KINDS[tee].qemu_object},id={OBJECT_ID},{options}{hashes}"
+def _object(kind: str, options: dict[str, Any]) -> str:
+    if all(isinstance(value, str) for value in options.values()):
+        return ",".join([kind, f"id={OBJECT_ID}", *(f"{key}={escape(options[key])}" for key in options)])
+    return json.dumps({"qom-type": kind, "id": OBJECT_ID, **options})
 
 
-def _tdx_object(host: Host) -> str:
-    socket = quoting_address(host)
-    return json.dumps({"qom-type": "tdx-guest", "id": OBJECT_ID, "quote-generation-socket": socket})
-
-
-@cache
-def c_bit(host: Host, qemu: str) -> int | None:
-    """The page-table bit that marks a page as encrypted.
-
-    QEMU names the host's bit when it is offered a wrong one, before it touches /dev/sev. That needs
-    neither root, as CPUID's device does, nor working SEV firmware, as query-sev-capabilities does.
-    """
-    machine = ["-accel", "kvm", "-machine", "q35,confidential-guest-support=probe", "-nodefaults", "-S"]
-    guest = ["-object", "sev-guest,id=probe,cbitpos=1,reduced-phys-bits=1", "-display", "none"]
-    found = re.search(
-        r"cbitpos check failed, host '(\d+)'", host.run([qemu, *machine, *guest], timeout=10).error_text
-    )
-    return (int(found[1]) or None) if found else None
-
-
-@cache
-def quoting_address(host: Host) -> dict[str, str]:
-    """Where Intel's quoting daemon listens: on vsock if its configuration names a port."""
-    port = re.search(r"^\s*port\s*=\s*([1-9]\d*)", host.read(QUOTING_CONFIGURATION) or "", re.MULTILINE)
-    if port and not passes(host, "-S", QUOTING_SOCKET):
-        return {"type": "vsock", "cid": "2", "port": port[1]}
-    return {"type": "unix", "path": QUOTING_SOCKET}
+def boot_files(guest: Guest, folder: Path) -> tuple[str, str, str]:
+    """The guest's kernel and initramfs, which lie in `folder`, and its command line."""
+    kernel, initrd = (str(folder / Path(name).name) if name else "" for name in (guest.kernel, guest.initrd))
+    return kernel, initrd, guest.command_line
 
 
 def kernel_hashes(guest: Guest, folder: Path) -> bytes:
-    """What QEMU would give a confidential guest. The guest's kernel and initramfs lie in `folder`."""
-    return bytes(SevHashes(*_boot_files(guest, folder)).construct_table())
+    """What QEMU would give a confidential guest."""
+    return bytes(SevHashes(*boot_files(guest, folder)).construct_table())
 
 
-def snp_launch_digest(firmware: Firmware, guest: Guest, folder: Path) -> str:
-    """It covers the kernel, initramfs and command line only where the firmware enforces their hashes."""
-    boot = _boot_files(guest, folder) if firmware.enforces_hashes else ("", "", "")
-    with as_file(firmware.data) as file:
-        cpu = CPU_SIGS[_AMD_CPU]
-        digest = snp_calc_launch_digest(guest.vcpus, cpu, file, *boot, _SNP_ACTIVE, firmware.snp_hash)
-    return str(digest.hex())
+def launch_failure(host: Host, platform: Platform) -> str:
+    """What QEMU says when it cannot start an empty guest; nothing when it can."""
+    argv = qemu_argv(platform, Guest(1, 256 * MIB))
+    with host.scratch() as folder, Machine.start(host, argv, folder) as machine:
+        try:
+            machine.connect(time.monotonic() + host.patience(_LAUNCH_SECONDS))
+            machine.check_alive()
+        except HostError as error:
+            return " ".join(machine.process.console.text().split())[-600:] or str(error)
+    return ""
 
 
-def _boot_files(guest: Guest, folder: Path) -> tuple[str, str, str]:
-    kernel, initrd = (str(folder / Path(name).name) if name else "" for name in (guest.kernel, guest.initrd))
-    return kernel, initrd, guest.command_line
+@dataclass(frozen=True)
+class Found:
+    stack: Stack
+    checks: list[Check]
+
+
+_FOUND: dict[tuple[Host, str, str, bool], Found] = {}
+
+
+def find_stack(host: Host, settings: Settings, tee: "VmTee", *, boots_linux: bool) -> Found:
+    """The first that launches; or else the one that got furthest.
+
+    Only a launch shows whether a QEMU fits the host's kernel, whether the TEE accepts a CPU model, and
+    whether the BIOS leaves an address space for this kind of guest.
+    """
+    key = (host, repr(settings), tee.name, boots_linux)
+    if key not in _FOUND:
+        tried = []
+        for qemu in qemu_programs(host, settings):
+            tried.append(
+                _try(host, settings, tee, stacks_with(host, settings, tee, qemu, boots_linux=boots_linux))
+            )
+            if tried[-1].checks[-1].ok:
+                break
+        _FOUND[key] = max(tried, key=lambda each: sum(check.ok for check in each.checks))
+    return _FOUND[key]
+
+
+def _try(host: Host, settings: Settings, tee: "VmTee", stacks: list[Stack]) -> Found:
+    best = stacks[0]
+    checks = until_failure(software_checks(host, settings, tee, best))
+    if not checks[-1].ok:
+        return Found(best, checks)
+    known = {"host", *capabilities.cpu_models(host, best.qemu)}
+    for stack in [each for each in stacks if each.cpu in known] or [best]:
+        platform = confidential(host, tee, stack, debug=settings.debug_guests, has_kernel=False)
+        if not (output := launch_failure(host, platform)):
+            instead = "" if stack == best else f", since {best.cpu} does not start here"
+            detail = f"QEMU started an encrypted guest with the CPU model {stack.cpu}{instead}"
+            return Found(stack, [*checks, Check("launch", True, detail)])
+        if CPU_REFUSED not in output:
+            break
+    remedy = explain(host, settings, tee, output) or "see `sudo dmesg`"
+    return Found(best, [*checks, broken("launch", f"a test launch failed ({output})", remedy)])
+
+
+def software_checks(host: Host, settings: Settings, tee: "VmTee", stack: Stack) -> Iterator[Check]:
+    runs = qemu_check(host, stack.qemu)
+    if not runs.ok or not capabilities.has_object(host, stack.qemu, tee.qemu_object):
+        detail = f"{runs.detail} has no {tee.qemu_object}" if runs.ok else runs.detail
+        yield broken("QEMU", detail, software_remedy(host, settings, tee, "qemu"))
+    yield runs
+    if stack.firmware_fault:
+        yield broken("firmware", stack.firmware_fault, software_remedy(host, settings, tee, "firmware"))
+    hashes = ", with kernel hashes" if stack.firmware.enforces_hashes else ""
+    yield Check("firmware", True, stack.firmware.path + hashes)
+    yield from tee.qemu_checks(host, stack.qemu)

@@ -55,9 +55,14 @@ def _numa_balancing(host: Host) -> Check:
     return _setting("NUMA balancing", state, state == "off", harm, _write("0", path))
 
 
-def _huge_pages(host: Host) -> Check:
+def shared_huge_pages(host: Host) -> str | None:
+    """The kernel's mode for shared memory, which is what QEMU's guests have."""
     chosen = re.search(r"\[(\w+)\]", host.read(_HUGE_PAGES) or "")
-    mode = chosen[1] if chosen else None
+    return chosen[1] if chosen else None
+
+
+def _huge_pages(host: Host) -> Check:
+    mode = shared_huge_pages(host)
     harm = "a plain guest gets huge pages, which an SNP or TDX guest cannot, and that inflates the overhead"
     return _setting("huge pages", mode, mode in ("never", "deny"), harm, _write("never", _HUGE_PAGES))
 

@@ -1,18 +1,88 @@
-"""What a host's SGX can do, and evidence that a process is an enclave."""
+"""Intel SGX: what a host's SGX can do, and evidence that a process is an enclave."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from sealbench.hosts import Host
-from sealbench.tee.evidence import REPORT, Evidence
-from sealbench.tee.host_facts import HostFacts, read_all
+from sealbench.model.checks import Check
+from sealbench.model.quantities import format_size
+from sealbench.model.settings import Settings
+from sealbench.tee.base import Tee
+from sealbench.tee.evidence import INTEL_COLLATERAL, REPORT, Claims, Evidence, EvidenceError
+from sealbench.tee.host_facts import HostFacts, access_check, broken, device_check, read_all
+
+if TYPE_CHECKING:
+    from sealbench.tee.attestation.vendors import Vendors
 
 DEVICE = "/dev/sgx_enclave"
 _MAPPING = re.compile(r"\s/dev/(sgx_enclave|sgx/enclave)$")
+_LINUX_WITH_SGX = (5, 11)
 _LINUX_WITH_EDMM = (6, 0)
 _CPUID_SGX = 0x12
 _MAPPINGS_KEPT = 64
+_DEBUG_ATTRIBUTE = 2
+
+
+class Sgx(Tee):
+    name = "sgx"
+    title = "SGX"
+    trusts_host = False
+    also_trusts = ("the SGX microcode", "Intel's architectural enclaves")
+    hides_cpu_counters = True
+    certificate_setting = "intel_pcs"
+
+    def host_checks(self, host: Host, settings: Settings, *, boots_linux: bool) -> Iterator[Check]:
+        facts = HostFacts.of(host)
+        if facts.vendor != "GenuineIntel":
+            yield broken("CPU", f"{facts.name} has no SGX", "use an Intel Xeon with SGX")
+        yield Check("CPU", True, facts.name)
+        if "sgx" not in facts.flags:
+            if facts.linux < _LINUX_WITH_SGX:
+                detail = f"Linux {facts.release} shows no SGX, whose driver came with 5.11"
+                yield broken("host kernel", detail, "use Debian 12, Ubuntu 22.04 or newer")
+            remedy = "choose a type of VM that has SGX" if facts.virtual else "set SGX to Enabled in the BIOS"
+            yield broken("BIOS", f"SGX is off, or {facts.name} has none", remedy)
+        if "sgx_lc" not in facts.flags:
+            remedy = "unlock SGX launch control in the BIOS; without such a switch, use a newer processor"
+            yield broken("BIOS", "Linux needs SGX's flexible launch control, which is absent", remedy)
+        yield Check("BIOS", True, "SGX is on")
+        yield device_check(host, DEVICE, "boot without `nosgx`; in a container, pass the device in")
+        yield access_check(host, DEVICE, "sgx")
+        mounted = host.run(["findmnt", "-no", "OPTIONS", "--target", DEVICE]).text
+        if "noexec" in mounted.replace(",", " ").split():
+            yield broken(
+                "/dev", "it is mounted noexec, so no enclave can run", "sudo mount -o remount,exec /dev"
+            )
+
+    def advice(self, host: Host) -> list[Check]:
+        found = capabilities(host)
+        features = {
+            "generation": found.generation,
+            "EDMM": None if found.edmm is None else "yes" if found.edmm else "no",
+            "page cache": found.epc_bytes and format_size(found.epc_bytes),
+        }
+        return [
+            Check("features", True, ", ".join(f"{name} {features[name] or 'unknown'}" for name in features))
+        ]
+
+    def check_observations(self, evidence: Evidence) -> bool:
+        if not evidence.mappings:
+            raise EvidenceError("no process of the target maps the SGX device")
+        return evidence.signed_for_debug
+
+    def claims(self, report: bytes, evidence: Evidence) -> Claims:
+        from sealbench.tee.attestation import dcap
+
+        body = dcap.body_of(report, self.title)
+        debug = bool(body.attributes[0] & _DEBUG_ATTRIBUTE)
+        return dcap.verified(Claims(bytes(body.report_data), bytes(body.mr_enclave), debug, False), evidence)
+
+    def certificates(self, report: bytes, evidence: Evidence, vendors: "Vendors") -> dict[str, bytes]:
+        from sealbench.tee.attestation import dcap
+
+        return {INTEL_COLLATERAL: dcap.collateral_for(vendors, self.certificate_setting, report, evidence.at)}
 
 
 @dataclass(frozen=True)
@@ -49,7 +119,7 @@ def _generation(host: Host) -> int | None:
 
 @dataclass(frozen=True)
 class Quote:
-    """A DCAP quote that an enclave made over `nonce` (see collect.fresh_nonce)."""
+    """A DCAP quote that an enclave made over `nonce` (see evidence.fresh_nonce)."""
 
     data: bytes
     nonce: bytes
@@ -62,7 +132,7 @@ def mapping_evidence(
     """`debug` and `mrenclave` are what the enclave was signed with."""
     lines = [line for pid in pids for line in (host.read(f"/proc/{pid}/maps") or "").splitlines()]
     return Evidence(
-        tee="sgx",
+        tee=Sgx.name,
         source="enclave",
         mappings=tuple(line for line in lines if _MAPPING.search(line))[:_MAPPINGS_KEPT],
         signed_for_debug=debug,

@@ -1,19 +1,40 @@
-"""Which QEMU and which firmware a host's guests use."""
+"""Which QEMU, firmware and CPU model a host's guests may use."""
 
-import re
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sealbench.hosts import Host
 from sealbench.images.qemu_install import Installation, installed
 from sealbench.model.settings import Settings
-from sealbench.qemu.installation import QEMU, qemu_check
+from sealbench.qemu import capabilities
+from sealbench.qemu.installation import QEMU
 from sealbench.tee.firmware import Firmware, inspect
+from sealbench.tee.host_facts import HostFacts
 
+if TYPE_CHECKING:
+    from sealbench.tee.vm import VmTee
+
+# Where Debian and Ubuntu keep their whole images.
 _SYSTEM_FIRMWARE = "/usr/share/ovmf"
-# Debian and Ubuntu give their images these names.
-_GENERIC = "OVMF.fd"
-_CHECKS_HASHES = "OVMF.amdsev.fd"
+GENERIC_FIRMWARE = "OVMF.fd"
+
+
+@dataclass(frozen=True)
+class Stack:
+    """What a confidential guest and its twin both run on."""
+
+    qemu: str
+    firmware: Firmware
+    # Why that firmware does not fit, where none does.
+    firmware_fault: str | None
+    # QEMU's name for the model, and any options that the user gave with it.
+    cpu: str
+
+
+def model_of(cpu: str) -> str:
+    return cpu.partition(",")[0]
 
 
 @cache
@@ -26,40 +47,59 @@ def _own(host: Host, settings: Settings) -> Installation | None:
     return _staged(host, own.folder) if own else None
 
 
-def qemu_program(host: Host, settings: Settings) -> str:
-    """The user's choice, or that of `runner setup qemu`, or the one on PATH."""
+def qemu_programs(host: Host, settings: Settings) -> list[str]:
+    """The user's choice; or that of `runner setup qemu`, and then the one on PATH."""
     if settings.qemu:
-        return settings.qemu
+        return [settings.qemu]
     own = _own(host, settings)
-    return str(own.program) if own else QEMU
+    return [str(own.program), QEMU] if own else [QEMU]
 
 
-def qemu_version(host: Host, qemu: str) -> tuple[int, ...]:
-    """Empty when it does not run."""
-    found = re.search(r"version (\d+)\.(\d+)", qemu_check(host, qemu).detail)
-    return (int(found[1]), int(found[2])) if found else ()
+def qemu_program(host: Host, settings: Settings) -> str:
+    return qemu_programs(host, settings)[0]
 
 
-def _candidates(host: Host, settings: Settings, *names: str) -> list[str]:
+def _firmware_paths(host: Host, settings: Settings, qemu: str, names: tuple[str, ...]) -> list[str]:
     if settings.firmware:
         return [str(settings.firmware)]
     own = _own(host, settings)
     folders = [*([own.firmware_folder] if own else []), _SYSTEM_FIRMWARE]
+    if qemu == QEMU:
+        # The system's firmware was tested with the system's QEMU.
+        return [f"{folder}/{name}" for folder in reversed(folders) for name in names]
     return [f"{folder}/{name}" for name in names for folder in folders]
 
 
 def plain_firmware(host: Host, settings: Settings) -> str:
-    return _candidates(host, settings, _GENERIC)[0]
+    return _firmware_paths(host, settings, qemu_program(host, settings), (GENERIC_FIRMWARE,))[0]
 
 
-def firmware_for(
-    host: Host, settings: Settings, tee: str, *, boots_linux: bool
-) -> tuple[Firmware, str | None]:
-    """The best image for a TEE. Where none fits, the likeliest one and why it does not."""
-    names = (_CHECKS_HASHES, _GENERIC) if tee != "tdx" and boots_linux else (_GENERIC,)
-    version = qemu_version(host, qemu_program(host, settings))
-    for path in _candidates(host, settings, *names):
+def stacks_with(host: Host, settings: Settings, tee: "VmTee", qemu: str, *, boots_linux: bool) -> list[Stack]:
+    """One for each CPU model to try, the best first. Never empty."""
+    faults = {}
+    for path in _firmware_paths(host, settings, qemu, tee.firmware_names):
         firmware = inspect(host, path)
-        if not (fault := firmware.unfit_for(tee, version, boots_linux=boots_linux)):
+        faults[firmware] = _unfit(host, qemu, firmware, tee, boots_linux)
+        if not faults[firmware]:
             break
-    return firmware, fault
+    else:
+        # An image that is there says more than one that is not.
+        firmware = min(faults, key=lambda each: (not each.data, not each.path.endswith(GENERIC_FIRMWARE)))
+    models = (settings.guest_cpu,) if settings.guest_cpu else tee.cpu_models(HostFacts.of(host))
+    return [Stack(qemu, firmware, faults[firmware], model) for model in models]
+
+
+def _unfit(host: Host, qemu: str, firmware: Firmware, tee: "VmTee", boots_linux: bool) -> str | None:
+    if firmware.fault:
+        return f"{firmware.path} {firmware.fault}"
+    if not tee.runs_on(firmware):
+        return f"{firmware.path} was built without {tee.name}"
+    if not firmware.enforces_hashes:
+        return None
+    if not tee.measures_kernel or not boots_linux:
+        return f"{firmware.path} boots nothing but a Linux kernel whose hashes the processor has measured"
+    if not firmware.reads_unchanged_kernel or not capabilities.offers_unchanged_kernel(host, qemu):
+        return (
+            f"{firmware.path} checks kernel hashes, which a plain twin passes only with a newer QEMU or OVMF"
+        )
+    return None

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from sealbench.hosts import Shell
+from sealbench.model.tees import facts_of
 from sealbench.model.trial import Sample
 from sealbench.runtimes import bounce
 from sealbench.runtimes.guest import GuestInstance
@@ -50,7 +51,7 @@ class KvmStatistics(Counter):
             raise AbsentError("KVM counted no exit" if risen else "KVM has no statistics before Linux 5.14")
         absent = {}
         # KVM counts these in its instruction emulator, which a guest with sealed registers bypasses.
-        if self._tee in ("sev-es", "snp", "tdx") and risen.pop(_EXITS["mmio_exits"], None) is not None:
+        if facts_of(self._tee).hides_registers and risen.pop(_EXITS["mmio_exits"], None) is not None:
             absent[_EXITS["mmio_exits"]] = f"KVM does not count them under {self._tee}"
         return Tally(counts(risen), absent=absent)
 

@@ -41,7 +41,7 @@ class PerfCounter(Counter):
         self.folder = cleanup.enter_context(self.host.scratch())
         perf = ["perf", *self.arguments(), "--pid", ",".join(map(str, self._pids)), "--", "sh", "-ec", _HOLD]
         self.process = cleanup.enter_context(self.host.spawn(["env", f"--chdir={self.folder}", *perf]))
-        if not self.process.console.wait_for("@sealbench counting", _ATTACH_TIMEOUT):
+        if not self.process.console.wait_until(self.host.deadline(_ATTACH_TIMEOUT), "@sealbench counting"):
             raise AbsentError(f"perf could not attach: {_gist(self.process.console.text())}")
 
     def stop(self) -> None:
@@ -49,7 +49,7 @@ class PerfCounter(Counter):
 
     def finish(self) -> str:
         """What perf printed."""
-        status = self.process.wait(_DECODE_TIMEOUT)
+        status = self.process.wait(self.host.patience(_DECODE_TIMEOUT))
         if status != 0:
             raise AbsentError(f"perf failed: {_gist(self.process.console.ending(3))}")
         return self.process.console.text()
@@ -86,7 +86,7 @@ class CpuEvents(PerfCounter):
     def obstacle(cls, host: Host, target: Target, accelerator: str) -> str | None:
         if accelerator == "tcg":
             return "the CPU's counters would describe the emulator, and not the guest"
-        if target.tee in ("tdx", "sgx"):
+        if target.tee_facts.hides_cpu_counters:
             return f"the host's CPU counters do not see inside {target.tee}"
         if (host.read("/proc/sys/kernel/perf_event_paranoid") or "") not in ("-1", "0", "1") and (
             host.check(["id", "-u"]).strip() != "0"

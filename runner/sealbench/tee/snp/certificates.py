@@ -42,8 +42,14 @@ def name(certificate: x509.Certificate) -> str:
     )
 
 
+def product(key: x509.Certificate) -> str:
+    """A signing key's issuer is named after it, as in SEV-Milan and SEV-VLEK-Milan."""
+    names = key.issuer.get_attributes_for_oid(x509.OID_COMMON_NAME)
+    return str(names[0].value).rpartition("-")[2] if names else ""
+
+
 def from_table(table: bytes) -> bytes:
-    """The certificates that a host offers beside a report, as PEM: the signing key first, the root last."""
+    """The certificates that a host offers beside a report, as PEM."""
     found = []
     for _, offset, length in _ROW.iter_unpack(table[: len(table) - len(table) % _ROW.size]):
         if not length:
@@ -53,8 +59,4 @@ def from_table(table: bytes) -> bytes:
         except EvidenceError:
             # The table may also hold a revocation list or the provider's own data.
             continue
-    return to_pem(sorted(found, key=lambda each: (each.subject == each.issuer, not is_signing_key(each))))
-
-
-def is_signing_key(certificate: x509.Certificate) -> bool:
-    return name(certificate) in ("SEV-VCEK", "SEV-VLEK")
+    return to_pem(found)

@@ -11,9 +11,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.utils import encode_dss_signature
 from pydantic import JsonValue
 
-from sealbench.tee import amd_certificates
-from sealbench.tee.evidence import Claims, EvidenceError
-from sealbench.tee.kinds import SNP_POLICY_DEBUG
+from sealbench.tee.evidence import Claims, EvidenceError, verification_time
+from sealbench.tee.snp import POLICY_DEBUG, certificates
 
 # SHA-256 of each root certificate (ARK). virtee/sev and google/go-sev-guest ship the same three.
 AMD_ROOTS = {
@@ -49,6 +48,11 @@ class Report:
     def signed_by_chip(self) -> bool:
         """False where a cloud provider's key (VLEK) signed it, or none did."""
         return self._number(0x48, 4) >> 2 & 7 == 0
+
+    @property
+    def key_name(self) -> str:
+        """The name in the certificate of the key that signed it."""
+        return "SEV-VCEK" if self.signed_by_chip else "SEV-VLEK"
 
     @property
     def chip_id(self) -> bytes:
@@ -92,16 +96,24 @@ class Report:
         return all(issued.get(f"{_TCB_EXTENSION}{_TCB_PARTS[name]}") == level for name, level in claimed)
 
 
-def claims(data: bytes, certificates: bytes | None, at: datetime) -> Claims:
+def claims(data: bytes, chain: bytes | None, at: datetime) -> Claims:
     """What a report says. With certificates, it is verified or refused."""
     report = Report(data)
-    product = _verify(report, amd_certificates.parse(certificates), at) if certificates is not None else None
+    product = _verify(report, certificates.parse(chain), at) if chain is not None else None
     details: dict[str, JsonValue] = {"policy": hex(report.policy)}
     if product:
         details |= {"product": product, "tcb": dict(report.tcb(product))}
     return Claims(
-        data[0x50:0x90], data[0x90:0xC0], bool(report.policy & SNP_POLICY_DEBUG), bool(product), details
+        data[0x50:0x90], data[0x90:0xC0], bool(report.policy & POLICY_DEBUG), bool(product), details
     )
+
+
+def validity_fault(chain: Sequence[x509.Certificate], seen: datetime) -> str | None:
+    at = verification_time(seen, (each.not_valid_before_utc for each in chain))
+    for each in chain:
+        if not each.not_valid_before_utc <= at <= each.not_valid_after_utc:
+            return f"the certificate {certificates.name(each)} was not valid on {at:%Y-%m-%d}"
+    return None
 
 
 def _verify(report: Report, chain: Sequence[x509.Certificate], at: datetime) -> str:
@@ -115,13 +127,10 @@ def _verify(report: Report, chain: Sequence[x509.Certificate], at: datetime) -> 
         try:
             child.verify_directly_issued_by(parent)
         except (InvalidSignature, UnsupportedAlgorithm, ValueError, TypeError):
-            names = map(amd_certificates.name, (child, parent))
+            names = map(certificates.name, (child, parent))
             raise EvidenceError("the certificate {} is not signed by {}".format(*names)) from None
-    for each in chain:
-        if not each.not_valid_before_utc <= at <= each.not_valid_after_utc:
-            raise EvidenceError(
-                f"the certificate {amd_certificates.name(each)} was not valid on {at:%Y-%m-%d}"
-            )
+    if fault := validity_fault(chain, at):
+        raise EvidenceError(fault)
     if not report.is_signed_by(key):
         raise EvidenceError("the report's signature is wrong")
     if not report.has_version_of(key, product):

@@ -7,9 +7,9 @@ import pytest
 
 from sealbench.hosts import LocalHost
 from sealbench.model.settings import Settings
-from sealbench.tee import chain, noise, sgx
-from sealbench.tee.judge import judge
-from sealbench.tee.launch import quoting_address
+from sealbench.tee import host_checks, noise, sgx
+from sealbench.tee.attestation.judge import judge
+from sealbench.tee.tdx import quoting
 from support.canned_host import CannedHost, cpuinfo
 
 OVMF = Path("/usr/share/ovmf/OVMF.fd")
@@ -40,21 +40,22 @@ ENCLAVES = {CPU: xeon(), RELEASE: "6.1.0", "/dev/sgx_enclave": ""}
 HOSTS = {"sev": AMD, "sev-es": AMD, "snp": AMD, "tdx": INTEL, "sgx": ENCLAVES}
 
 
-def walk(tmp_path, tee, changes, version="11.1.0", objects="sev-guest sev-snp-guest tdx-guest", **settings):
-    """The fake QEMU knows its C-bit, and fails every launch as one on a host without free ASIDs does."""
+def walk(tmp_path, tee, changes, objects="sev-guest sev-snp-guest tdx-guest", **settings):
+    """The fake QEMU knows its C-bit, and fails every launch as one on a host without free keys does."""
     qemu = tmp_path / "qemu"
     qemu.write_text(
         f"""#!/bin/sh
         case "$*" in
-        --version) echo "QEMU emulator version {version}";;
+        --version) echo "QEMU emulator version 11.1.0";;
         "-object help") echo "{objects}";;
         *id=probe*) echo "cbitpos check failed, host '51' requested '1'" >&2; exit 1;;
+        *tdx-guest*) echo "KVM_TDX_INIT_VM failed: No space left on device" >&2; exit 1;;
         *) echo "sev_common_kvm_init: failed to initialize ret=-16 fw_error=0 ''" >&2; exit 1;;
         esac"""
     )
     qemu.chmod(0o755)
     host = CannedHost(tmp_path, HOSTS[tee] | changes)
-    return chain.checks(host, Settings(cache=tmp_path, qemu=str(qemu), **settings), tee)
+    return host_checks.checks(host, Settings(cache=tmp_path, qemu=str(qemu), **settings), tee)
 
 
 def assert_breaks_at(checks, name, words):
@@ -74,14 +75,19 @@ def assert_breaks_at(checks, name, words):
         ("snp", {CPU: epyc("hypervisor")}, "CPU", "virtual machine"),
         ("snp", {CPU: epyc("svm sev sev_es"), SNP_ON: "N"}, "BIOS", "RMP"),
         ("snp", {CPU: epyc("svm sev sev_es"), SNP_ON: None, RELEASE: "6.8.0-45"}, "host kernel", "6.11"),
-        ("snp", {SNP_ON: None, "/boot/config-6.12.0": "CONFIG_KVM=m"}, "host kernel", "KVM_AMD_SEV"),
+        ("snp", {SNP_ON: None}, "host kernel", "no parameter kvm_amd.sev_snp"),
         ("snp", {SNP_ON: "N"}, "module parameters", "kvm_amd.sev_snp=1"),
         ("snp", {SNP_ON: "N", CMDLINE: "ro iommu=pt"}, "module parameters", "iommu=pt"),
         ("sev", {"/dev/sev": None}, "/dev/sev", "ccp"),
         ("tdx", {CPU: xeon("vmx", 0x6A)}, "CPU", "has no TDX"),
         ("tdx", {CPU: xeon("vmx"), TDX_ON: "N"}, "BIOS", "SEAM"),
         ("tdx", {CPU: xeon("vmx"), TDX_ON: "N", CMDLINE: "ro"}, "BIOS", "nohibernate"),
-        ("tdx", {CPU: xeon("vmx"), TDX_ON: None, RELEASE: "6.12.0"}, "host kernel", "Ubuntu 25.10"),
+        (
+            "tdx",
+            {CPU: xeon("vmx"), TDX_ON: None, "/sys/module/kvm_intel/parameters/ept": "Y"},
+            "host kernel",
+            "Ubuntu 25.10",
+        ),
         ("tdx", {TDX_ON: None}, "module parameters", "modprobe kvm_intel"),
         ("tdx", {TDX_ON: "N"}, "module parameters", "kvm_intel.tdx=1"),
         ("sgx", {CPU: epyc()}, "CPU", "has no SGX"),
@@ -91,20 +97,13 @@ def assert_breaks_at(checks, name, words):
         ("sgx", {"/dev/sgx_enclave": None}, "/dev/sgx_enclave", "container"),
     ],
 )
-def test_the_first_broken_link_is_named(tmp_path, tee, changes, link, words):
+def test_the_first_failed_check_is_named(tmp_path, tee, changes, link, words):
     assert_breaks_at(walk(tmp_path, tee, changes), link, words)
 
 
-@pytest.mark.parametrize(
-    ("tee", "qemu", "words"),
-    [
-        ("snp", {"version": "8.2.2"}, "takes 9.1"),
-        ("tdx", {"version": "10.0.13"}, "takes 10.1"),
-        ("tdx", {"objects": "sev-guest"}, "without tdx-guest"),
-    ],
-)
-def test_an_unfit_qemu_leads_to_setup(tmp_path, tee, qemu, words):
-    checks = walk(tmp_path, tee, {}, **qemu)
+@pytest.mark.parametrize(("tee", "words"), [("snp", "no sev-snp-guest"), ("tdx", "no tdx-guest")])
+def test_an_unfit_qemu_leads_to_setup(tmp_path, tee, words):
+    checks = walk(tmp_path, tee, {}, objects="sev-guest")
     assert_breaks_at(checks, "QEMU", words)
     assert "runner setup qemu" in checks[-1].remedy
 
@@ -121,22 +120,23 @@ def test_unfit_firmware_is_named(tmp_path, content, words):
 
 
 @pytest.mark.skipif(not OVMF.exists(), reason="ovmf is not installed")
-class TestLastLinks:
+class TestLastChecks:
     @pytest.mark.parametrize("tee", ["sev", "sev-es", "snp", "tdx"])
     def test_a_ready_host_gets_as_far_as_a_launch(self, tmp_path, tee):
-        assert_breaks_at(walk(tmp_path, tee, {}), "launch", "every address space")
-
-    def test_tdx_needs_the_quoting_daemon(self, tmp_path):
-        assert_breaks_at(walk(tmp_path, "tdx", {QGS: None}), "quoting daemon", "qgsd")
+        assert_breaks_at(walk(tmp_path, tee, {}), "launch", "stop other guests")
 
     def test_emulation_is_refused(self, tmp_path):
         assert_breaks_at(walk(tmp_path, "snp", {}, accelerator="tcg"), "accelerator", "KVM")
 
 
+def test_a_missing_quoting_daemon_is_named(tmp_path):
+    assert_breaks_at([quoting.daemon_check(CannedHost(tmp_path, {}))], "quoting daemon", "qgsd")
+
+
 def test_quoting_daemon_is_reached_as_it_is_configured(tmp_path):
     vsock = CannedHost(tmp_path / "a", {"/etc/qgs.conf": "port = 4050\nnumber_threads = 4\n"})
-    assert quoting_address(vsock) == {"type": "vsock", "cid": "2", "port": "4050"}
-    assert quoting_address(CannedHost(tmp_path / "b", {"/etc/qgs.conf": "#port = 4050\n"}))["path"] == QGS
+    assert quoting.address(vsock) == {"type": "vsock", "cid": "2", "port": "4050"}
+    assert quoting.address(CannedHost(tmp_path / "b", {"/etc/qgs.conf": "#port = 4050\n"}))["path"] == QGS
 
 
 def test_a_ready_sgx_host_passes(tmp_path):

@@ -9,8 +9,8 @@ from sealbench.model.errors import SealbenchError
 from sealbench.model.target import NO_TEE, Target
 from sealbench.model.trial import DEBUG, IMPORTED, Trial
 from sealbench.store.folder import Results
+from sealbench.tee.attestation.judge import Finding, judge
 from sealbench.tee.evidence import RECORD, Evidence, EvidenceError
-from sealbench.tee.judge import Finding, judge
 
 # A trial's length comes from a monotonic clock and its evidence's time from the wall clock.
 _CLOCK_SLACK = timedelta(minutes=10)

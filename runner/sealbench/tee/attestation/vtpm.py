@@ -8,14 +8,13 @@ from dataclasses import dataclass, replace
 
 from sealbench.hosts import Shell
 from sealbench.tee.evidence import Claims, EvidenceError
+from sealbench.tee.vm import vm_tees
 
 _REPORT_INDEX, _NONCE_INDEX = "0x01400001", "0x01400002"
 _MAGIC = b"HCLA"
 _HEADER_BYTES, _REPORT_ROOM = 32, 1184
 # After the report: size, version, kind of report, kind of hash, and the length of the claims that follow.
 _REQUEST = struct.Struct("<5I")
-_KINDS = {2: ("snp", 1184), 4: ("tdx", 1024)}
-_TDX_REPORT_TYPE = 0x81
 _WRITE = f"""
 tpm2_nvreadpublic {_NONCE_INDEX} >/dev/null 2>&1 || tpm2_nvdefine -C o {_NONCE_INDEX} -s 64 >/dev/null
 tpm2_nvwrite -C o {_NONCE_INDEX} -i -
@@ -37,10 +36,11 @@ class Wrapped:
         if not data.startswith(_MAGIC) or len(data) < start:
             raise EvidenceError("the vTPM holds no paravisor's report")
         _, _, kind, _, length = _REQUEST.unpack_from(data, start - _REQUEST.size)
-        if kind not in _KINDS:
-            raise EvidenceError("the vTPM's report comes from neither SNP nor TDX")
-        tee, size = _KINDS[kind]
-        return cls(tee, data[_HEADER_BYTES:][:size], data[start:][:length].decode(errors="replace"))
+        for tee in vm_tees():
+            if tee.paravisor and tee.paravisor.report_kind == kind:
+                report = data[_HEADER_BYTES:][: tee.paravisor.report_bytes]
+                return cls(tee.name, report, data[start:][:length].decode(errors="replace"))
+        raise EvidenceError("the vTPM's report comes from no TEE that sealbench knows")
 
 
 def fresh_report(shell: Shell, nonce: bytes) -> Wrapped:
@@ -54,13 +54,6 @@ def fresh_report(shell: Shell, nonce: bytes) -> Wrapped:
             return wrapped
         time.sleep(_PAUSE)
     raise EvidenceError("the vTPM's report does not take up the nonce")
-
-
-def td_report_claims(data: bytes) -> Claims:
-    """Only the processor that made a TD report can check it, so it is never verified here."""
-    if len(data) != _KINDS[4][1] or data[0] != _TDX_REPORT_TYPE:
-        raise EvidenceError("the TD report is damaged")
-    return Claims(data[128:192], data[528:576], debug=bool(data[512] & 1), verified=False)
 
 
 def through_runtime_claims(claims: Claims, runtime_claims: str) -> Claims:

@@ -4,10 +4,10 @@ import time
 from dataclasses import dataclass
 
 from sealbench.model.trial import Sample
-from sealbench.tee.evidence import AMD_CERTIFICATES, INTEL_COLLATERAL, REPORT, Evidence, EvidenceError
-from sealbench.tee.judge import Finding, judge
-from sealbench.tee.snp import Report
-from sealbench.tee.vendors import UnavailableError, Vendors
+from sealbench.tee import find_tee
+from sealbench.tee.attestation.judge import Finding, judge
+from sealbench.tee.attestation.vendors import Vendors
+from sealbench.tee.evidence import REPORT, Evidence, EvidenceError, UnavailableError
 
 
 @dataclass(frozen=True)
@@ -33,19 +33,12 @@ def attest(evidence: Evidence, vendors: Vendors) -> Attestation:
 
 
 def _with_certificates(evidence: Evidence, vendors: Vendors) -> Evidence:
-    if REPORT not in evidence.files:
+    if REPORT not in evidence.files or evidence.unverified:
         return evidence
-    if evidence.runtime_claims and evidence.tee == "tdx":
-        return evidence.model_copy(update={"unverified": "the vTPM's TD report is no signed quote"})
     report = evidence.files[REPORT]
     files, unverified = {REPORT: report}, ""
     try:
-        if evidence.tee == "snp":
-            files[AMD_CERTIFICATES] = vendors.amd_chain(
-                Report(report), evidence.files.get(AMD_CERTIFICATES, b"")
-            )
-        else:
-            files[INTEL_COLLATERAL] = vendors.intel_collateral(report, evidence.at)
+        files |= find_tee(evidence.tee).certificates(report, evidence, vendors)
     except (UnavailableError, EvidenceError) as error:
         unverified = str(error)
     return evidence.model_copy(update={"files": files, "unverified": unverified})

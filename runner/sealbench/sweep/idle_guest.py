@@ -1,0 +1,55 @@
+"""A small Linux guest that runs no workload, for commands that only ask it questions."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from sealbench.images.guest_spec import GUESTS
+from sealbench.images.linux import busybox_root
+from sealbench.model.errors import HostError
+from sealbench.model.quantities import MIB
+from sealbench.model.target import Target
+from sealbench.model.workload import RootSpec, Scenario, Workload
+from sealbench.rig.cores import allocate
+from sealbench.rig.network import Network, Port
+from sealbench.rig.topology import read_topology
+from sealbench.runtimes import runtime_of
+from sealbench.runtimes.base import Placement, Program, Site
+from sealbench.runtimes.linux import LinuxInstance
+from sealbench.sweep.staging import start_folder
+
+# Small enough to lie in one piece from address 0, below the hole for devices.
+MEMORY = 512 * MIB
+
+
+@contextmanager
+def idle_guest(site: Site, target: Target) -> Iterator[LinuxInstance]:
+    host, runtime, program = site.host, runtime_of(target), _program(target)
+    image = runtime.package(site, busybox_root(site.builder), program)
+    with ExitStack() as stop:
+        network = stop.enter_context(Network.create(host))
+        folder = stop.enter_context(start_folder(host, image, {}))
+        cores = allocate(read_topology(host), program.vcpus, 0).target
+        deadline = time.monotonic() + site.plan.start_timeout
+        place = Placement(network, Port.for_trial(0), cores, folder, deadline)
+        guest = runtime.start(site, program, image, place, stop)
+        assert isinstance(guest, LinuxInstance)
+        try:
+            guest.boot()
+        except HostError as error:
+            raise HostError(f"{target} did not start: {guest.diagnose() or error}") from None
+        yield guest
+
+
+def _program(target: Target) -> Program:
+    """It is never launched: the agent does the work."""
+    command = ("/bin/busybox", "true")
+    workload = Workload(
+        name="idle",
+        folder=GUESTS,
+        description="An idle guest",
+        category="memory",
+        root=RootSpec(packages=("busybox",), keep=command[:1]),
+        scenarios={"idle": Scenario(command=command)},
+    )
+    return Program(workload, target, command, {}, vcpus=1, memory=MEMORY)

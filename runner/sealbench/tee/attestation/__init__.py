@@ -1,0 +1,1 @@
+"""Collecting evidence, completing it with the vendors' certificates, and verifying it."""

@@ -1,0 +1,107 @@
+"""AMD SEV-SNP: SEV-ES with memory that the host cannot tamper with, and signed reports."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sevsnpmeasure.ovmf import SectionType
+
+from sealbench.hosts import Host, Shell
+from sealbench.model.settings import Settings
+from sealbench.qemu.argv import Guest
+from sealbench.tee.amd import AmdTee
+from sealbench.tee.evidence import AMD_CERTIFICATES, Claims, Evidence, Fetched
+from sealbench.tee.firmware import Firmware
+from sealbench.tee.host_facts import kernel_arguments
+from sealbench.tee.snp import digest
+from sealbench.tee.software import Stack
+from sealbench.tee.vm import Paravisor
+
+if TYPE_CHECKING:
+    from sealbench.tee.attestation.vendors import Vendors
+
+# Bit 17 must be set, and KVM also insists on bit 16, which allows SMT.
+_POLICY = 0x30000
+POLICY_DEBUG = 1 << 19
+_IOMMU_BYPASSES = ("iommu=pt", "iommu=off", "amd_iommu=off", "iommu.passthrough=1")
+
+
+class Snp(AmdTee):
+    name = "snp"
+    title = "SEV-SNP"
+    trusts_host = False
+    private_memory = True
+    hides_registers = True
+    kernel_options = (*AmdTee.kernel_options, "UNACCEPTED_MEMORY", "SEV_GUEST", "TSM_REPORTS")
+    # sev_guest asks for gcm(aes) at run time, which no module dependency shows.
+    kernel_modules = ("configfs", "tsm", "ghash_generic", "gcm", "sev_guest")
+
+    cpu_flag = parameter = "sev_snp"
+    since = (0x19, 0)
+    processors = "an AMD EPYC 7003 (Milan) or newer"
+    bios_remedy = (
+        "turn on SVM, SMEE, the IOMMU, SEV-SNP and SNP memory (RMP table) coverage in the BIOS, "
+        "and set the SEV-ES ASID limit above 1"
+    )
+    kernel_remedy = (
+        "use Linux 6.11 or newer: linux-image-amd64 of Debian 13 or of bookworm-backports (the cloud "
+        "kernel lacks it), or linux-generic-hwe-24.04 on Ubuntu 24.04"
+    )
+
+    qemu_object = "sev-snp-guest"
+    kernel_feature = "SEV-SNP"
+    guest_paths = ("/dev/sev-guest", "/sys/devices/platform/sev-guest")
+    paravisor = Paravisor(isolation=2, report_kind=2, report_bytes=1184)
+    report_provider = "sev_guest"
+    certificate_setting = "amd_kds"
+
+    def bios_fault(self, host: Host) -> tuple[str, str]:
+        # Linux also clears the processor's flag when it gives SNP up for want of an IOMMU.
+        remedy = _iommu_remedy(host)
+        return (f"{self.title} is off", remedy) if remedy else super().bios_fault(host)
+
+    def parameter_remedy(self, host: Host) -> str:
+        return _iommu_remedy(host) or super().parameter_remedy(host)
+
+    def runs_on(self, firmware: Firmware) -> bool:
+        sections = (
+            {each.section_type_int for each in firmware.image.metadata_items()} if firmware.image else set()
+        )
+        return {SectionType.SNP_SECRETS.value, SectionType.CPUID.value} <= sections
+
+    def policy(self, *, debug: bool) -> int:
+        return _POLICY | (POLICY_DEBUG if debug else 0)
+
+    def expected_measurements(self, host: Host, stack: Stack, guest: Guest, image: Path) -> dict[str, str]:
+        if stack.firmware_fault:
+            return {
+                "launch_note": f"no launch digest, as {stack.firmware_fault}: {self.software_remedy(host)}"
+            }
+        return digest.predict(host, stack, guest, image)
+
+    def complete_report(self, shell: Shell, settings: Settings, entry: str, fetched: Fetched) -> Fetched:
+        from sealbench.tee.snp.certificates import from_table
+
+        offered = from_table(shell.run(["cat", f"{entry}/auxblob"]).stdout)
+        return replace(fetched, extras={AMD_CERTIFICATES: offered}) if offered else fetched
+
+    def check_policy(self, evidence: Evidence) -> bool:
+        return bool(self.launched_policy(evidence, "snp-policy") & POLICY_DEBUG)
+
+    def claims(self, report: bytes, evidence: Evidence) -> Claims:
+        from sealbench.tee.snp.report import claims
+
+        return claims(report, evidence.files.get(AMD_CERTIFICATES), evidence.at)
+
+    def certificates(self, report: bytes, evidence: Evidence, vendors: "Vendors") -> dict[str, bytes]:
+        from sealbench.tee.snp.kds import chain_for
+
+        offered = evidence.files.get(AMD_CERTIFICATES, b"")
+        return {AMD_CERTIFICATES: chain_for(vendors, report, offered, evidence.at)}
+
+
+def _iommu_remedy(host: Host) -> str | None:
+    bypass = next((word for word in kernel_arguments(host) if word in _IOMMU_BYPASSES), None)
+    return bypass and (
+        f"SNP needs the IOMMU, so remove {bypass} from /etc/default/grub, run `sudo update-grub` and reboot"
+    )

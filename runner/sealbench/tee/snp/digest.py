@@ -1,0 +1,58 @@
+"""The launch digest that an SNP guest will have, by sev-snp-measure."""
+
+import re
+from functools import cache
+from pathlib import Path
+
+from sevsnpmeasure.guest import calc_snp_ovmf_hash, snp_calc_launch_digest
+from sevsnpmeasure.vcpu_types import CPU_SIGS, cpu_sig
+
+from sealbench.hosts import Host
+from sealbench.qemu.argv import Guest
+from sealbench.tee.firmware import Firmware, as_file
+from sealbench.tee.host_facts import HostFacts
+from sealbench.tee.launch import boot_files
+from sealbench.tee.software import Stack, model_of
+
+# Of the features in a vCPU's first state, QEMU asks only for SNP itself.
+_SNP_ACTIVE = 0x1
+
+
+def predict(host: Host, stack: Stack, guest: Guest, image: Path) -> dict[str, str]:
+    """The digest, and what it depends on; or why there is none."""
+    firmware, signature = stack.firmware, _signature(host, stack.cpu)
+    if signature is None:
+        return {
+            "launch_note": f"no launch digest, as the family and model of the CPU {stack.cpu} are unknown"
+        }
+    covers = (
+        f"{firmware.path} and {guest.vcpus} vCPU{'s' if guest.vcpus > 1 else ''} of the model {stack.cpu}"
+    )
+    if firmware.enforces_hashes:
+        boot, note = (
+            boot_files(guest, image),
+            f"covers the kernel, initramfs and command line, {covers}; no disk",
+        )
+    else:
+        boot, note = ("", "", ""), f"covers only {covers}: this firmware does not check what it boots"
+    with as_file(firmware.data) as file:
+        digest = snp_calc_launch_digest(guest.vcpus, signature, file, *boot, _SNP_ACTIVE, _hash_of(firmware))
+    return {"launch_digest": digest.hex(), "launch_note": note}
+
+
+def _signature(host: Host, cpu: str) -> int | None:
+    """Each vCPU starts with its family, model and stepping in a register. Its features are not measured."""
+    if re.search(r",(family|model|stepping)=", cpu):
+        return None
+    if model_of(cpu) in ("host", "max"):
+        facts = HostFacts.of(host)
+        return int(cpu_sig(facts.family, facts.model, facts.stepping))
+    signature: int | None = CPU_SIGS.get(re.sub(r"-v\d+$", "", model_of(cpu)))
+    return signature
+
+
+@cache
+def _hash_of(firmware: Firmware) -> str:
+    """The first and longest part of every digest."""
+    with as_file(firmware.data) as file:
+        return str(calc_snp_ovmf_hash(file).hex())

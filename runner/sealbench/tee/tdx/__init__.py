@@ -1,0 +1,141 @@
+"""Intel TDX: a guest is a trust domain (TD), which the TDX module shields from the host."""
+
+from typing import TYPE_CHECKING, Any
+
+from sealbench.hosts import Host, Shell
+from sealbench.model.checks import Check
+from sealbench.model.settings import Settings
+from sealbench.qemu.argv import Guest
+from sealbench.tee.evidence import INTEL_COLLATERAL, Claims, Evidence, Fetched, UnavailableError
+from sealbench.tee.firmware import Firmware
+from sealbench.tee.host_facts import HostFacts, kernel_arguments
+from sealbench.tee.kvm_checks import IN_GRUB
+from sealbench.tee.software import GENERIC_FIRMWARE, Stack
+from sealbench.tee.tdx import quoting, td_report
+from sealbench.tee.vm import Paravisor, VmTee
+
+if TYPE_CHECKING:
+    from sealbench.tee.attestation.vendors import Vendors
+
+# Sapphire, Emerald and Granite Rapids, Sierra and Clearwater Forest. Later Xeons have a higher family.
+_MODELS = (0x8F, 0xCF, 0xAD, 0xAE, 0xAF, 0xDD)
+_FIRMWARE_METADATA = "e47a6535-984a-4798-865e-4685a7bf8ec2"
+# QEMU gives a TD no PMU, and none of the features through which KVM writes to a guest's memory.
+_ABSENT_FEATURES = (
+    *("pmu", "kvmclock", "kvmclock-stable-bit", "kvm-steal-time", "kvm-pv-eoi"),
+    *("kvm-asyncpf", "kvm-asyncpf-int", "kvm-asyncpf-vmexit"),
+)
+_DEBUG_ATTRIBUTE = 1
+
+
+class Tdx(VmTee):
+    name = "tdx"
+    title = "TDX"
+    trusts_host = False
+    also_trusts = ("the TDX module and its loader", "Intel's quoting enclaves")
+    private_memory = True
+    hides_registers = True
+    hides_cpu_counters = True
+    kernel_options = ("INTEL_TDX_GUEST", "EFI_STUB", "UNACCEPTED_MEMORY", "TDX_GUEST_DRIVER", "TSM_REPORTS")
+    kernel_modules = ("configfs", "tsm", "tdx_guest")
+
+    cpu_flag = "tdx_host_platform"
+    module = "kvm_intel"
+    parameter = "tdx"
+    processors = "an Intel Xeon Scalable of the 4th generation or newer"
+    bios_remedy = (
+        "turn on TME, TME-MT, TDX, the SEAM loader and SGX in the BIOS, and set the TME-MT/TDX key "
+        "split above 0"
+    )
+    kernel_remedy = (
+        "use Ubuntu 25.10 or newer; on Ubuntu 24.04, run setup-tdx-host.sh of canonical/tdx and boot its "
+        "-intel kernel; on Debian, build Linux 6.16 or newer with CONFIG_INTEL_TDX_HOST and "
+        "CONFIG_KVM_INTEL_TDX"
+    )
+
+    qemu_object = "tdx-guest"
+    firmware_names = (GENERIC_FIRMWARE, "OVMF.inteltdx.fd", "OVMF.tdx.fd")
+    machine_options = ("kernel-irqchip=split", "pic=off")
+    failures = (
+        (r"failed to parse TDVF", "the firmware was built without this TEE: {firmware}"),
+        (
+            r"Named cpu model is not supported",
+            "a TD takes only the CPU model host: change the setting `guest_cpu`",
+        ),
+        (
+            r"KVM_TDX_INIT_VM failed.*No space left",
+            "every TDX key is in use: stop other guests, or raise the TME-MT/TDX key split in the BIOS",
+        ),
+        (
+            r"(KVM_TDX_CAPABILITIES|KVM_MEMORY_MAPPING) failed",
+            "QEMU and the host's kernel disagree on the TDX interface: {qemu}",
+        ),
+        (r"TDX: REPORT_FATAL_ERROR", "the guest ended itself as it found the platform unfit: {firmware}"),
+    )
+
+    kernel_feature = "TDX"
+    guest_cpu_flag = "tdx_guest"
+    guest_paths = (td_report.DEVICE,)
+    paravisor = Paravisor(isolation=3, report_kind=4, report_bytes=td_report.BYTES)
+    report_provider = "tdx_guest"
+    certificate_setting = "intel_pcs"
+
+    def is_capable(self, processor: HostFacts) -> bool:
+        return processor.vendor == "GenuineIntel" and (processor.model in _MODELS or processor.family > 15)
+
+    def bios_fault(self, host: Host) -> tuple[str, str]:
+        if "nohibernate" in kernel_arguments(host):
+            return super().bios_fault(host)
+        remedy = f"add `nohibernate kvm_intel.tdx=1` {IN_GRUB}; if that fails, {self.bios_remedy}"
+        return "TDX is off in the BIOS, or Linux gave it up to allow hibernation", remedy
+
+    def parameter_remedy(self, host: Host) -> str:
+        return (
+            f"add `nohibernate kvm_intel.tdx=1` {IN_GRUB}; if it stays off, `sudo dmesg | grep -i tdx` "
+            "gives the cause, often a TDX module that a BIOS update replaces"
+        )
+
+    def software_remedy(self, host: Host) -> str:
+        if not HostFacts.of(host).release.endswith("-intel"):
+            return super().software_remedy(host)
+        return (
+            "run setup-tdx-host.sh of canonical/tdx again, which installs the QEMU and OVMF that were made "
+            "for Ubuntu's -intel kernel (an upstream QEMU does not fit it)"
+        )
+
+    def advice(self, host: Host) -> list[Check]:
+        return [quoting.daemon_check(host)]
+
+    def runs_on(self, firmware: Firmware) -> bool:
+        return firmware.lists(_FIRMWARE_METADATA)
+
+    def cpu_options(self, model: str) -> tuple[str, ...]:
+        return (*(f"{name}=off" for name in _ABSENT_FEATURES), "invtsc=on")
+
+    def guest_object(self, host: Host, stack: Stack, *, debug: bool, hashes: bool) -> dict[str, Any]:
+        return quoting.qemu_options(host, stack.qemu, self.qemu_object)
+
+    def twin_differences(self, guest: Guest) -> list[str]:
+        return ["the TDX module turns some CPU features on or off for it, whatever its twin has"]
+
+    def complete_report(self, shell: Shell, settings: Settings, entry: str, fetched: Fetched) -> Fetched:
+        if fetched.report:
+            return fetched
+        report = td_report.fetch(shell, settings, fetched.nonce)
+        return Fetched(fetched.nonce, report, unverified=quoting.NO_QUOTE)
+
+    def claims(self, report: bytes, evidence: Evidence) -> Claims:
+        if evidence.runtime_claims or td_report.is_one(report):
+            return td_report.claims(report)
+        from sealbench.tee.attestation import dcap
+
+        body = dcap.body_of(report, self.title)
+        debug = bool(body.td_attributes[0] & _DEBUG_ATTRIBUTE)
+        return dcap.verified(Claims(bytes(body.report_data), bytes(body.mr_td), debug, False), evidence)
+
+    def certificates(self, report: bytes, evidence: Evidence, vendors: "Vendors") -> dict[str, bytes]:
+        if evidence.runtime_claims:
+            raise UnavailableError("the vTPM's TD report is no signed quote")
+        from sealbench.tee.attestation import dcap
+
+        return {INTEL_COLLATERAL: dcap.collateral_for(vendors, self.certificate_setting, report, evidence.at)}

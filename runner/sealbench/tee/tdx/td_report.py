@@ -1,0 +1,52 @@
+"""A TD report. It needs no quoting daemon, and only the processor that made it can check it."""
+
+from pathlib import Path
+
+from sealbench.hosts import Shell
+from sealbench.images.cache import Cache, Facts
+from sealbench.images.compiler import compile_program, toolchain
+from sealbench.images.digests import file_digest
+from sealbench.model.errors import SealbenchError
+from sealbench.model.settings import Settings
+from sealbench.tee.evidence import Claims, EvidenceError
+
+DEVICE = "/dev/tdx_guest"
+BYTES = 1024
+SOURCE = Path(__file__).with_name("td-report.c")
+_TYPE = 0x81
+# Linux gives it only through an ioctl. The program is sent when it is needed, so it is in no image.
+_RUN = """
+mkdir -p /var/tmp; program=$(mktemp /var/tmp/sealbench.XXXXXX); trap 'rm -f "$program"' EXIT
+cat >"$program"; chmod 700 "$program"; "$program" "$@"
+"""
+
+
+def fetch(shell: Shell, settings: Settings, nonce: bytes) -> bytes:
+    done = shell.run(["sh", "-ec", _RUN, "sh", DEVICE, nonce.hex()], stdin=_program(settings))
+    if not done.ok:
+        raise EvidenceError(f"the guest gives neither a quote nor a TD report: the request {done.failure}")
+    return done.stdout
+
+
+def _program(settings: Settings) -> bytes:
+    def build(folder: Path) -> Facts:
+        compile_program(SOURCE.parent, [SOURCE.name], ["-Wall", "-Wextra"], folder / SOURCE.stem)
+        return {}
+
+    try:
+        inputs = {"source": file_digest(SOURCE), "toolchain": toolchain()}
+        return (Cache(settings.cache).obtain("programs", inputs, build).path / SOURCE.stem).read_bytes()
+    except SealbenchError as error:
+        raise EvidenceError(
+            f"the guest gives no quote, and cannot be asked for a TD report: {error}"
+        ) from None
+
+
+def is_one(data: bytes) -> bool:
+    return len(data) == BYTES and data[0] == _TYPE
+
+
+def claims(data: bytes) -> Claims:
+    if not is_one(data):
+        raise EvidenceError("the TD report is damaged")
+    return Claims(data[128:192], data[528:576], debug=bool(data[512] & 1), verified=False)

@@ -1,0 +1,140 @@
+"""The contract of a TEE whose targets are QEMU guests."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from sealbench.hosts import Host, Shell
+from sealbench.model.checks import Check
+from sealbench.model.settings import Settings
+from sealbench.qemu.argv import Guest
+from sealbench.tee import all_tees, find_tee, kvm_checks, launch
+from sealbench.tee.base import Tee
+from sealbench.tee.evidence import Evidence, EvidenceError, Fetched
+from sealbench.tee.firmware import Firmware
+from sealbench.tee.host_facts import HostFacts
+from sealbench.tee.software import GENERIC_FIRMWARE, Stack
+
+
+@dataclass(frozen=True)
+class Paravisor:
+    """Hyper-V's numbers for a TEE: in the kernel's log, and in the report that the vTPM passes on."""
+
+    isolation: int
+    report_kind: int
+    report_bytes: int
+
+
+class VmTee(Tee):
+    # The host. Its flag in /proc/cpuinfo, and the parameter of KVM's module that is Y when all is ready.
+    cpu_flag: ClassVar[str]
+    module: ClassVar[str]
+    parameter: ClassVar[str]
+    # Besides /dev/kvm: path -> what to do where it is missing.
+    devices: ClassVar[Mapping[str, str]] = {}
+    # For remedies: which processors have it, what to set in the BIOS, and which kernel to install.
+    processors: ClassVar[str]
+    bios_remedy: ClassVar[str]
+    kernel_remedy: ClassVar[str]
+
+    # The launch.
+    qemu_object: ClassVar[str]
+    firmware_names: ClassVar[tuple[str, ...]] = (GENERIC_FIRMWARE,)
+    # Whether QEMU gives the firmware hashes of the kernel, initramfs and command line.
+    measures_kernel: ClassVar[bool] = False
+    # For the guest and its twin alike.
+    machine_options: ClassVar[tuple[str, ...]] = ()
+    # (pattern in a failed launch's output, cause), as in `failures.py`.
+    failures: ClassVar[tuple[tuple[str, str], ...]] = ()
+
+    # The guest. Its word after "Memory Encryption Features active", and other signs of being one.
+    kernel_feature: ClassVar[str]
+    guest_cpu_flag: ClassVar[str] = ""
+    guest_paths: ClassVar[tuple[str, ...]] = ()
+    paravisor: ClassVar[Paravisor | None] = None
+    # Its driver's name in configfs-tsm, if it has reports.
+    report_provider: ClassVar[str] = ""
+    monitor_queries: ClassVar[tuple[str, ...]] = ()
+
+    def host_checks(self, host: Host, settings: Settings, *, boots_linux: bool) -> Iterator[Check]:
+        yield from kvm_checks.checks(host, settings, self)
+        yield from launch.find_stack(host, settings, self, boots_linux=boots_linux).checks
+
+    @abstractmethod
+    def is_capable(self, processor: HostFacts) -> bool:
+        """By the model, since Linux hides the flag of a feature that the BIOS has left off."""
+
+    def bios_fault(self, host: Host) -> tuple[str, str]:
+        """What it means that the host lacks `cpu_flag`, and the remedy."""
+        return f"{self.title} is off in the BIOS", self.bios_remedy
+
+    @abstractmethod
+    def parameter_remedy(self, host: Host) -> str:
+        """What to do where `parameter` is off."""
+
+    def software_remedy(self, host: Host) -> str:
+        """How this host gets a QEMU and firmware that fit its kernel."""
+        return "run `runner setup qemu`"
+
+    def qemu_checks(self, host: Host, qemu: str) -> list[Check]:
+        """What must hold before a test launch, once QEMU and firmware are known to fit."""
+        return []
+
+    @abstractmethod
+    def runs_on(self, firmware: Firmware) -> bool: ...
+
+    def cpu_models(self, processor: HostFacts) -> tuple[str, ...]:
+        """The best first. The next is taken where QEMU lacks one or the TEE refuses it."""
+        return ("host",)
+
+    def cpu_options(self, model: str) -> tuple[str, ...]:
+        """What the TEE would change in this model, as NAME=VALUE, so that the twin gets the same."""
+        return ()
+
+    @abstractmethod
+    def guest_object(self, host: Host, stack: Stack, *, debug: bool, hashes: bool) -> dict[str, Any]:
+        """The options of `qemu_object`."""
+
+    def twin_differences(self, guest: Guest) -> list[str]:
+        """What only this TEE leaves unequal between a guest and its twin."""
+        return []
+
+    def expected_measurements(self, host: Host, stack: Stack, guest: Guest, image: Path) -> dict[str, str]:
+        """`launch_digest` where it can be computed, and a `launch_note`."""
+        return {}
+
+    def complete_report(self, shell: Shell, settings: Settings, entry: str, fetched: Fetched) -> Fetched:
+        """Called while the report's configfs `entry` is open, also when the report is empty."""
+        return fetched
+
+    def needs_report(self, evidence: Evidence) -> bool:
+        return bool(evidence.nonce) or (evidence.source == "guest" and bool(self.report_provider))
+
+    def check_observations(self, evidence: Evidence) -> bool:
+        if evidence.source == "enclave":
+            raise EvidenceError("evidence from the enclave cannot show it")
+        if evidence.source == "guest" and evidence.monitor is None:
+            return False
+        answers = evidence.monitor or {}
+        if answers.get("object") != self.qemu_object:
+            found = answers.get("object") or "no confidential object"
+            raise EvidenceError(f"QEMU runs this guest with {found}")
+        if not evidence.answer("query-kvm", "enabled") or not evidence.answer("query-status", "running"):
+            raise EvidenceError("QEMU does not report a guest that is running under KVM")
+        return self.check_policy(evidence)
+
+    def check_policy(self, evidence: Evidence) -> bool:
+        """The same for the answers to `monitor_queries`."""
+        return False
+
+
+def find_vm_tee(name: str) -> VmTee:
+    tee = find_tee(name)
+    assert isinstance(tee, VmTee)
+    return tee
+
+
+def vm_tees() -> list[VmTee]:
+    return [tee for tee in all_tees() if isinstance(tee, VmTee)]
