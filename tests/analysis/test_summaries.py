@@ -32,7 +32,7 @@ def summary(*lists):
 
 def test_each_workload_weighs_the_same_and_times_and_rates_point_one_way():
     found = summary(pair(50), pair(12.5, scenario="set"), pair(900, workload="job", sample=seconds))
-    assert found.slowdown.value == pytest.approx(math.sqrt(4 * 9))
+    assert found.overhead.slowdown.value == pytest.approx(math.sqrt(4 * 9))
 
 
 def test_the_geometric_mean_names_what_it_left_out():
@@ -44,15 +44,15 @@ def test_the_geometric_mean_names_what_it_left_out():
         series("native", [1, 1], workload="nginx"),
         [trial("vm", 1, workload="node", problems=("hung",))],
     )
-    assert found.slowdown.value == pytest.approx(2)
+    assert found.overhead.slowdown.value == pytest.approx(2)
     assert [cell for cell, _ in found.left_out] == ["redis set", "redis curve/rate=100", "nginx get", "node"]
 
 
 def test_a_mean_with_an_emulated_ratio_in_it_has_no_verdict():
     emulated = series("vm", [50, 50], workload="job", conditions=Conditions(accelerator="tcg"))
-    assert summary(pair(50)).verdict == "worse"
+    assert summary(pair(50)).overhead.verdict == "worse"
     found = summary(pair(50), series("native", [100, 100], workload="job"), emulated)
-    assert (found.slowdown.value, found.verdict) == (pytest.approx(2), None)
+    assert (found.overhead.slowdown.value, found.overhead.verdict) == (pytest.approx(2), None)
 
 
 def test_errors_add_in_squares_only_when_independent():

@@ -7,6 +7,7 @@ from sealbench.model.trial import Conditions, Gap, Measurement, Sample, SweepRec
 from sealbench.store import Results, ResultsFolder
 
 GIB, MIB = 1 << 30, 1 << 20
+LIMITED = {"flags": ("client-bound",)}
 
 
 def rate(value, metric="throughput", **fields):
@@ -33,6 +34,14 @@ def series(target, values, *, scenario="get", sample=rate, rounds=True, measurem
     return [
         trial(target, n if rounds else None, measured(scenario, sample(value), **measurement or {}), **fields)
         for n, value in enumerate(values, start=1)
+    ]
+
+
+def costing(target, rates, cpu_times, **fields):
+    """Client-bound trials, with the server's CPU time for a request."""
+    return [
+        trial(target, n, measured("get", rate(value), seconds(cpu, "cpu_per_request"), **LIMITED), **fields)
+        for n, (value, cpu) in enumerate(zip(rates, cpu_times, strict=True), start=1)
     ]
 
 

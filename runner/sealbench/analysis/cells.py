@@ -48,6 +48,8 @@ class Cell:
     distinct_conditions: tuple[Conditions, ...]
     distinct_setups: tuple[Measurement, ...]
     client_tees: tuple[str, ...]
+    # The client's vCPUs and network queues, where trials record them.
+    client_sizes: tuple[tuple[str, str], ...]
     flags: tuple[str, ...]
     # The rounds in which this workload's trial on this target was invalid.
     lost: tuple[Slot, ...]
@@ -87,6 +89,7 @@ class _Gathered:
     conditions: dict[Hashable, Conditions] = field(default_factory=dict)
     setups: dict[Hashable, Measurement] = field(default_factory=dict)
     client_tees: set[str] = field(default_factory=set)
+    client_sizes: set[tuple[str, str]] = field(default_factory=set)
 
     def cell(self, figure: Figure, target: str, invalid: Sequence[Run]) -> Cell:
         directions, size = self.directions - {None}, self.trials[0].conditions
@@ -104,6 +107,7 @@ class _Gathered:
             distinct_conditions=tuple(self.conditions.values()),
             distinct_setups=tuple(self.setups.values()),
             client_tees=tuple(sorted(self.client_tees)),
+            client_sizes=tuple(sorted(self.client_sizes)),
             flags=unique([*self.trial_flags, *self.measurement_flags]),
             lost=tuple(slot for slot in lost if slot not in made_good),
         )
@@ -128,7 +132,7 @@ def collect(runs: Sequence[Run]) -> Cells:
 def _gather(run: Run, gathered: Mapping[_Key, _Gathered]) -> None:
     trial, slot = run.trial, run.slot
     conditions = tuple(vars(trial.conditions).values())
-    client_tee = str(trial.details.get(CLIENT_TEE, ""))
+    client_tee, client_size = str(trial.details.get(CLIENT_TEE, "")), _client_size(trial)
     repeats = defaultdict(list)
     for each in trial.measurements:
         setup = each.tool, each.tool_version, each.latency_corrected, repr(each.parameters)
@@ -142,12 +146,19 @@ def _gather(run: Run, gathered: Mapping[_Key, _Gathered]) -> None:
         into.trial_flags += trial.flags
         into.conditions.setdefault(conditions, trial.conditions)
         into.client_tees.add(client_tee)
+        into.client_sizes.add(client_size)
         for measurement, setup, sample in found:
             into.measurements.append(measurement)
             into.measurement_flags += measurement.flags
             into.setups.setdefault(setup, measurement)
             into.directions.add(sample.better)
             into.headline |= measurement.samples[0] is sample
+
+
+def _client_size(trial: Trial) -> tuple[str, str]:
+    client = trial.details.get("client")
+    known = client if isinstance(client, dict) else {}
+    return str(known.get("vcpus") or ""), str(known.get("queues") or "")
 
 
 def _average(samples: Sequence[Sample], slot: Slot, pilot: bool) -> Observation:

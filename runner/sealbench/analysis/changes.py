@@ -24,7 +24,7 @@ class Changes:
 
     @property
     def regressions(self) -> list[Comparison]:
-        return [each for each in self.comparisons if each.verdict == "worse"]
+        return [each for each in self.comparisons if each.outcome == "worse"]
 
 
 def changes(before: Study, after: Study, rules: Rules, wanted: Callable[[Cell], bool]) -> Changes:

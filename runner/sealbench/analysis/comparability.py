@@ -1,15 +1,19 @@
 """What two sides of a ratio differ in, besides their targets."""
 
 import statistics
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 from sealbench.analysis.cells import Cell
+from sealbench.analysis.scenarios import is_startup
 from sealbench.model.quantities import format_size
 
 EMULATION = "emulation"
 LOST_TRIALS = "lost-trials"
 ROUND_TRIP = "round-trip"
+PARAMETERS = "parameters"
+CLIENT_SIZE = "client-size"
+_THREADS, _PROCESSES = "threads", "processes"
 _DIGEST_SHOWN = 12
 # Two paths are alike unless one's round trip is longer both by this factor and by this many seconds.
 _SLOWER_FACTOR, _SLOWER_SECONDS = 1.5, 100e-6
@@ -19,6 +23,10 @@ _SLOWER_FACTOR, _SLOWER_SECONDS = 1.5, 100e-6
 class Difference:
     aspect: str
     text: str
+
+    def is_among(self, aspects: Collection[str]) -> bool:
+        # A tool's threads are parameters too.
+        return self.aspect in aspects or (self.aspect == CLIENT_SIZE and PARAMETERS in aspects)
 
 
 def _emulation(cell: Cell) -> Iterable[str]:
@@ -50,7 +58,10 @@ _ASPECTS: dict[str, tuple[str, Callable[[Cell], Iterable[str]]]] = {
     EMULATION: ("emulation", _emulation),
 }
 # What a user may declare to be the subject of a comparison. Emulation never is.
-EXPECTABLE = (*(aspect for aspect in _ASPECTS if aspect != EMULATION), "parameters", ROUND_TRIP, LOST_TRIALS)
+EXPECTABLE = (
+    *(aspect for aspect in _ASPECTS if aspect != EMULATION),
+    *(PARAMETERS, CLIENT_SIZE, ROUND_TRIP, LOST_TRIALS),
+)
 
 
 def differences(target: Cell, baseline: Cell) -> list[Difference]:
@@ -60,10 +71,14 @@ def differences(target: Cell, baseline: Cell) -> list[Difference]:
         for aspect, (name, values) in _ASPECTS.items()
     ]
     names = dict.fromkeys(name for each in target.distinct_setups for name in each.parameters)
-    found += [
-        _differing("parameters", f"parameter {name}", _values(target, name), _values(baseline, name))
-        for name in names
-    ]
+    for name in names | ({_PROCESSES: None} if _THREADS in names else {}):
+        # A job has no client, so its threads are its own.
+        aspect = CLIENT_SIZE if name in (_THREADS, _PROCESSES) and target.conditions.client else PARAMETERS
+        found.append(_differing(aspect, f"parameter {name}", _values(target, name), _values(baseline, name)))
+    if not is_startup(target.figure.scenario):
+        for index, name in enumerate(("client's number of vCPUs", "client's number of queues")):
+            sides = ([size[index] for size in cell.client_sizes] for cell in (target, baseline))
+            found.append(_differing(CLIENT_SIZE, name, *sides))
     found.append(_round_trips(target, baseline))
     lost, baseline_lost = _lost(target, baseline), _lost(baseline, target)
     if lost != baseline_lost:
@@ -87,7 +102,11 @@ def _round_trips(target: Cell, baseline: Cell) -> Difference | None:
 
 
 def _values(cell: Cell, parameter: str) -> Iterable[str]:
-    values = (each.parameters.get(parameter, "") for each in cell.distinct_setups)
+    # A run that records its threads and no number of processes was one process.
+    values = (
+        each.parameters.get(parameter, 1 if parameter == _PROCESSES and _THREADS in each.parameters else "")
+        for each in cell.distinct_setups
+    )
     return (str(value).removesuffix(".0") if isinstance(value, float) else str(value) for value in values)
 
 

@@ -1,18 +1,29 @@
 """One cell against another: the ratio, and the verdict or the reasons to withhold it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sealbench.analysis import intervals
+from sealbench.analysis.bounds import Bound, Direction, hidden_direction, proven_bound
 from sealbench.analysis.cells import Cell, unique
 from sealbench.analysis.comparability import Difference, differences
+from sealbench.analysis.equal_load import CpuPerRequest, cpu_per_request
 from sealbench.analysis.intervals import CONFIDENCE, Estimate, Ratio
 from sealbench.analysis.scenarios import is_startup
 from sealbench.analysis.verdicts import DEFAULT_MARGIN, Verdict, judge
-from sealbench.model.trial import CLIENT_BOUND, DEBUG, EMULATED, IMPORTED, LIMIT_OUTSIDE_RANGE, SIMULATED
+from sealbench.model.trial import (
+    CLIENT_BOUND,
+    CPU_PER_REQUEST,
+    DEBUG,
+    EMULATED,
+    IMPORTED,
+    LIMIT_OUTSIDE_RANGE,
+    SIMULATED,
+)
 
 SPEED_NORMALISED = "speed-normalised"
 # Flags that say a figure is not what its target's name suggests. They follow it into everything derived.
 MARKS = (EMULATED, SIMULATED, DEBUG, IMPORTED, SPEED_NORMALISED)
+_CLIENT_LIMIT = Difference(CLIENT_BOUND, "the client, not the server, was the limit on one side or both")
 
 
 @dataclass(frozen=True)
@@ -31,6 +42,18 @@ class Comparison:
     verdict: Verdict | None
     withheld: tuple[Difference, ...]
     expected: tuple[Difference, ...]
+    # Where only the client withholds the verdict, and it limited one side: the way in which the truth may
+    # lie from the ratio, and what that proves.
+    hidden: Direction | None = None
+    bound: Bound | None = None
+    # Where the client limited the throughput of both sides: one or the other.
+    cpu_per_request: CpuPerRequest | None = None
+    why_no_cpu_per_request: str = ""
+
+    @property
+    def outcome(self) -> Verdict | None:
+        """The verdict, or the direction of the bound."""
+        return self.bound.direction if self.bound else self.verdict
 
     @property
     def slowdown(self) -> Estimate | None:
@@ -51,20 +74,47 @@ def marks(*flags: str) -> tuple[str, ...]:
 def compare(cell: Cell, baseline: Cell, rules: Rules) -> Comparison:
     ratio = intervals.ratio(cell.observations, baseline.observations, rules.confidence)
     found = differences(cell, baseline)
-    expected = tuple(each for each in found if each.aspect in rules.expected)
-    withheld = (*(each for each in found if each not in expected), *_bounds(cell, baseline))
+    expected = tuple(each for each in found if each.is_among(rules.expected))
+    withheld = (*(each for each in found if each not in expected), *_limits(cell, baseline))
     verdict = judge(ratio.estimate, cell.better, rules.margin) if ratio and not withheld else None
-    return Comparison(cell, baseline, ratio, verdict, withheld, expected)
+    comparison = Comparison(cell, baseline, ratio, verdict, withheld, expected)
+    return _despite_the_client(comparison, rules) if _CLIENT_LIMIT in withheld else comparison
 
 
-def _bounds(cell: Cell, baseline: Cell) -> list[Difference]:
+def _despite_the_client(comparison: Comparison, rules: Rules) -> Comparison:
+    """With what a client-bound comparison still shows. Its verdict stays withheld."""
+    cell, baseline, slowdown = comparison.cell, comparison.baseline, comparison.slowdown
+    if CLIENT_BOUND in cell.flags and CLIENT_BOUND in baseline.flags:
+        return _with_cpu_per_request(comparison, rules)
+    if comparison.withheld == (_CLIENT_LIMIT,) and slowdown and (hidden := hidden_direction(cell, baseline)):
+        return replace(comparison, hidden=hidden, bound=proven_bound(slowdown, hidden, rules.margin))
+    return comparison
+
+
+def _with_cpu_per_request(comparison: Comparison, rules: Rules) -> Comparison:
+    """Beside a throughput. In the figure's own row it replaces the ratio, which ignores the load."""
+    metric = comparison.cell.figure.metric
+    if metric == "throughput_at_limit":
+        return replace(comparison, why_no_cpu_per_request="a search runs at many rates")
+    if metric not in ("throughput", CPU_PER_REQUEST):
+        return comparison
+    cpu = (
+        cpu_per_request(comparison.cell, comparison.baseline, rules.confidence)
+        if comparison.withheld == (_CLIENT_LIMIT,)
+        else "the sides differ in more than their targets"
+    )
+    found, why_not = (None, cpu) if isinstance(cpu, str) else (cpu, "")
+    if metric == CPU_PER_REQUEST:
+        return replace(comparison, ratio=found.ratio if found else None, why_no_cpu_per_request=why_not)
+    return replace(comparison, cpu_per_request=found, why_no_cpu_per_request=why_not)
+
+
+def _limits(cell: Cell, baseline: Cell) -> list[Difference]:
     """Reasons why a figure shows the rig's limit and not the target's."""
     flags, figure = {*cell.flags, *baseline.flags}, cell.figure
     found = []
     if CLIENT_BOUND in flags and not is_startup(figure.scenario) and figure.metric != "peak_memory":
-        found.append(
-            Difference(CLIENT_BOUND, "the client, not the server, was the limit on one side or both")
-        )
+        found.append(_CLIENT_LIMIT)
     if LIMIT_OUTSIDE_RANGE in flags and figure.metric == "throughput_at_limit":
         found.append(Difference(LIMIT_OUTSIDE_RANGE, "the latency limit lay outside the rates searched"))
     if cell.better and baseline.better and cell.better != baseline.better:

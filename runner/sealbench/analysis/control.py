@@ -47,5 +47,5 @@ def controls(study: Study, rules: Rules) -> list[Control]:
 def differs_from_itself(found: Sequence[Control], rules: Rules) -> bool:
     """Corrected for the number of controls, of which one in twenty differs by chance."""
     strict = replace(rules, confidence=corrected_confidence(len(found)))
-    verdicts = (compare(each.comparison.cell, each.comparison.baseline, strict).verdict for each in found)
+    verdicts = (compare(each.comparison.cell, each.comparison.baseline, strict).outcome for each in found)
     return any(verdict in ("better", "worse") for verdict in verdicts)

@@ -11,7 +11,7 @@ from sealbench.analysis.cells import Cell, unique
 from sealbench.analysis.prices import Goal, Instance, LatencyLimit, Prices, parse_limit
 from sealbench.analysis.scenarios import LOAD_KEYS, SIZE_KEYS, is_within, without
 from sealbench.analysis.study import Study
-from sealbench.model.trial import SATURATED
+from sealbench.model.trial import CLIENT_BOUND, SATURATED
 
 _MILLION, _HOUR = 1e6, 3600
 
@@ -32,6 +32,11 @@ class Offer:
     @property
     def dollars_per_hour(self) -> float:
         return self.count * self.instance.dollars_per_hour
+
+    @property
+    def at_most(self) -> bool:
+        """A server that the client held back may do the work on fewer machines."""
+        return CLIENT_BOUND in self.cell.flags
 
 
 @dataclass(frozen=True)

@@ -2,48 +2,52 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from statistics import fmean
 
-from sealbench.analysis.cells import unique
+from sealbench.analysis.bounds import Bound, is_open_loop, proven_bound
+from sealbench.analysis.cells import Figure, unique
 from sealbench.analysis.comparability import EMULATION, Difference
 from sealbench.analysis.comparison import Comparison, marks
 from sealbench.analysis.intervals import Estimate
-from sealbench.analysis.scenarios import RATE, coordinates, is_startup
+from sealbench.analysis.scenarios import is_startup
 from sealbench.analysis.study import Row
 from sealbench.analysis.verdicts import Verdict, judge
-from sealbench.model.trial import SATURATED
+from sealbench.model.trial import CLIENT_BOUND, SATURATED
+
+_CONTRADICTED = Difference(CLIENT_BOUND, "a client-bound scenario that is left out may outweigh the rest")
 
 
 @dataclass(frozen=True)
 class Overhead:
-    """A target against one baseline, over the headline metrics of one workload."""
+    """The geometric mean of some comparisons of one target with one baseline."""
 
-    slowdown: Estimate
-    verdict: Verdict | None
     used: tuple[Comparison, ...]
-
-    @property
-    def withheld(self) -> tuple[Difference, ...]:
-        return tuple(dict.fromkeys(reason for each in self.used for reason in each.withheld))
+    # Never both: a mean that has a bound in it is no estimate.
+    slowdown: Estimate | None = None
+    bound: Bound | None = None
+    verdict: Verdict | None = None
+    withheld: tuple[Difference, ...] = ()
 
     @property
     def marks(self) -> tuple[str, ...]:
         return marks(*(mark for each in self.used for mark in each.marks))
+
+    @property
+    def workloads(self) -> tuple[str, ...]:
+        return unique(each.cell.figure.workload for each in self.used)
 
 
 @dataclass(frozen=True)
 class Summary:
     target: str
     baseline: str
-    slowdown: Estimate | None
-    verdict: Verdict | None
-    withheld: tuple[Difference, ...]
-    workloads: tuple[str, ...]
+    overhead: Overhead
     # What was left out, and why.
     left_out: tuple[tuple[str, str], ...]
-    marks: tuple[str, ...]
+    # The same with the cells in which the client limited one side, where that proves a bound.
+    bounded: "Summary | None" = None
 
 
 def is_work(row: Row) -> bool:
@@ -54,9 +58,8 @@ def is_work(row: Row) -> bool:
 def is_paced(comparison: Comparison) -> bool:
     """A side that keeps up with an open loop shows the offered rate, and not what it can do."""
     cell = comparison.cell
-    open_loop = RATE in coordinates(cell.figure.scenario) or cell.parameter(RATE) not in ("", "0", "0.0")
     kept_up = SATURATED not in cell.flags or SATURATED not in comparison.baseline.flags
-    return cell.figure.metric == "throughput" and open_loop and kept_up
+    return cell.figure.metric == "throughput" and is_open_loop(cell) and kept_up
 
 
 def exclusion(comparison: Comparison | None) -> str:
@@ -71,42 +74,78 @@ def exclusion(comparison: Comparison | None) -> str:
 
 
 def workload_overhead(comparisons: Iterable[Comparison | None], margin: float) -> Overhead | None:
-    """From the sound comparisons or, when there is none, from the others and without a verdict."""
+    """A bound if there is one; else from the sound comparisons; else from the others, without a verdict."""
     known = [each for each in comparisons if each and each.slowdown and not is_paced(each)]
-    used = [each for each in known if not exclusion(each)] or known
-    if not used:
+    if not known:
         return None
-    slowdown = _over_scenarios(used)
-    verdict = None if any(each.withheld for each in used) else judge(slowdown, "lower", margin)
-    # A verdict belongs to the ratio, so that a lone scenario reads here as it does in its own row.
-    return Overhead(slowdown, used[0].verdict if len(used) == 1 else verdict, tuple(used))
+    if bounded := _bounded(known, margin):
+        return bounded
+    sound = _sound(known, margin)
+    if sound.used:
+        # A verdict belongs to the ratio, so that a lone scenario reads here as it does in its own row.
+        lone = len(sound.used) == 1 and not sound.withheld
+        return replace(sound, verdict=sound.used[0].verdict) if lone else sound
+    slowdown = None if any(each.bound for each in known) else _over_scenarios(known)
+    return Overhead(tuple(known), slowdown, withheld=_reasons(known))
 
 
 def summarise(rows: Sequence[Row], workloads: Sequence[str], margin: float) -> list[Summary]:
     """For each target and baseline, the geometric mean in which every workload weighs the same."""
-    members = defaultdict(list)
-    for row in filter(is_work, rows):
+    members, work = defaultdict(list), list(filter(is_work, rows))
+    for row in work:
         if row.baseline:
             members[row.cell.target, row.baseline].append(row)
-    figures = list(dict.fromkeys(row.cell.figure for row in rows if is_work(row)))
+    figures = list(dict.fromkeys(row.cell.figure for row in work))
     summaries = []
     for (target, baseline), own in members.items():
         reasons = dict.fromkeys(figures, "the target has no valid trial of it")
-        reasons |= {r.cell.figure: "it has another baseline" for r in rows if r.cell.target == target}
+        reasons |= {r.cell.figure: "it has another baseline" for r in work if r.cell.target == target}
         reasons |= {row.cell.figure: exclusion(row.comparison) for row in own}
-        left_out = [(f"{f.workload} {f.scenario}", reasons[f]) for f in figures if reasons[f]]
-        left_out += [(w, "it has no valid trial") for w in workloads if all(f.workload != w for f in figures)]
-        used = [row.comparison for row in own if row.comparison and not reasons[row.cell.figure]]
-        names = unique(each.cell.figure.workload for each in used)
-        parts = [_over_scenarios([each for each in used if each.cell.figure.workload == w]) for w in names]
-        slowdown = geometric_mean(parts, independent=True) if parts else None
-        flags = marks(*(mark for each in used for mark in each.marks))
-        withheld = tuple(dict.fromkeys(reason for each in used for reason in each.withheld))
-        verdict = judge(slowdown, "lower", margin) if slowdown and not withheld else None
-        summaries.append(
-            Summary(target, baseline, slowdown, verdict, withheld, names, tuple(left_out), flags)
+        known = [row.comparison for row in own if row.comparison]
+        bounded = _bounded(known, margin)
+        sound = _sound(known, margin, bounded.bound if bounded else None)
+        wider = (
+            Summary(target, baseline, bounded, _left_out(bounded, reasons, workloads)) if bounded else None
         )
+        summaries.append(Summary(target, baseline, sound, _left_out(sound, reasons, workloads), wider))
     return summaries
+
+
+def _left_out(
+    overhead: Overhead, reasons: Mapping[Figure, str], workloads: Sequence[str]
+) -> tuple[tuple[str, str], ...]:
+    used, measured = {each.cell.figure for each in overhead.used}, {figure.workload for figure in reasons}
+    return (
+        *((f"{each.workload} {each.scenario}", why) for each, why in reasons.items() if each not in used),
+        *((workload, "it has no valid trial") for workload in workloads if workload not in measured),
+    )
+
+
+def _sound(comparisons: Sequence[Comparison], margin: float, of_all: Bound | None = None) -> Overhead:
+    used = tuple(each for each in comparisons if not exclusion(each))
+    if not used:
+        return Overhead(())
+    slowdown, withheld = _over_workloads(used), _reasons(used)
+    verdict = None if withheld else judge(slowdown, "lower", margin)
+    proven = {bound.direction for bound in (of_all, *(each.bound for each in comparisons)) if bound}
+    # What lies behind a bound may be of any size, so it could overturn any other word.
+    if verdict not in (None, "inconclusive") and any(each != verdict for each in proven):
+        return Overhead(used, slowdown, withheld=(_CONTRADICTED,))
+    return Overhead(used, slowdown, verdict=verdict, withheld=withheld)
+
+
+def _bounded(comparisons: Sequence[Comparison], margin: float) -> Overhead | None:
+    """Takes one-sided cells whether or not each proves a bound: picking those that do would inflate it."""
+    directions = {each.hidden for each in comparisons if each.hidden}
+    used = tuple(each for each in comparisons if each.hidden or not exclusion(each))
+    if len(directions) != 1 or any(each.withheld and not each.hidden for each in used):
+        return None
+    bound = proven_bound(_over_workloads(used), directions.pop(), margin)
+    return Overhead(used, bound=bound, withheld=_reasons(used)) if bound else None
+
+
+def _reasons(comparisons: Iterable[Comparison]) -> tuple[Difference, ...]:
+    return tuple(dict.fromkeys(reason for each in comparisons for reason in each.withheld))
 
 
 def geometric_mean(estimates: Sequence[Estimate], *, independent: bool) -> Estimate:
@@ -119,6 +158,13 @@ def geometric_mean(estimates: Sequence[Estimate], *, independent: bool) -> Estim
     above = [math.log(high / centre) for centre, _, high in known]
     down, up = ((math.hypot(*side) if independent else sum(side)) / len(known) for side in (below, above))
     return Estimate(value, value * math.exp(-down), value * math.exp(up))
+
+
+def _over_workloads(comparisons: Sequence[Comparison]) -> Estimate:
+    workloads = defaultdict(list)
+    for each in comparisons:
+        workloads[each.cell.figure.workload].append(each)
+    return geometric_mean([_over_scenarios(each) for each in workloads.values()], independent=True)
 
 
 def _over_scenarios(comparisons: Sequence[Comparison]) -> Estimate:

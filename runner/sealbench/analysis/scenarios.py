@@ -5,6 +5,7 @@ from collections.abc import Collection
 from sealbench.model.trial import STARTUP_SCENARIO
 
 RATE = "rate"
+GUESTS = "guests"
 LOAD_KEYS = (RATE, "connections")
 SIZE_KEYS = ("vcpus", "memory")
 

@@ -10,7 +10,8 @@ from sealbench.analysis.comparison import Comparison, Rules
 from sealbench.analysis.quality import quality_flags
 from sealbench.analysis.study import Study
 from sealbench.model.errors import SealbenchError
-from sealbench.report import data, numbers, wording
+from sealbench.model.trial import CPU_PER_REQUEST
+from sealbench.report import client_limits, data, numbers, wording
 from sealbench.report.contents import tidy
 from sealbench.report.document import Column, Document, Footnotes, Group, Section
 from sealbench.report.results import mean_texts, ratio_texts
@@ -42,7 +43,7 @@ class SideBySide:
                 f"the sweeps cannot be judged: {unlike[0].text}",
                 "run both alike" + ("" if aspect == EMULATION else f", or add `--expect {aspect}`"),
             )
-        if not any(each.verdict for each in comparisons):
+        if not any(each.outcome for each in comparisons):
             raise SealbenchError(
                 "the sweeps share no cell that gets a verdict",
                 "run the same plan twice, with two rounds or more",
@@ -55,6 +56,9 @@ def _failed(cell: Cell, after: Results) -> bool:
     tried = [t for t in after.trials if (t.workload, t.target, t.control) == (workload, cell.target, False)]
     if tried and not any(trial.valid for trial in tried):
         return True
+    # It is kept only where the client happens to be the limit.
+    if metric == CPU_PER_REQUEST:
+        return False
     return any(m.scenario == scenario and metric in m.absent for trial in tried for m in trial.measurements)
 
 
@@ -79,7 +83,7 @@ def compare_document(pair: SideBySide) -> Document:
     broken = pair.broken
     missing = [(cell, "B failed to measure it" if cell in broken else "only in A") for cell in found.gone]
     missing += [(cell, "only in B") for cell in found.new]
-    judged = sum(bool(each.verdict) for each in found.comparisons)
+    judged = sum(bool(each.outcome) for each in found.comparisons)
     none = f"None found, with a verdict for {judged} of {numbers.count(len(found.comparisons), 'cell')}."
     sections = [
         _figures(pair),
@@ -127,12 +131,13 @@ def _figures(pair: SideBySide) -> Section:
 def _line(comparison: Comparison, footnotes: Footnotes) -> tuple[str, ...]:
     sides = (comparison.baseline, comparison.cell)
     flags = unique(flag for side in sides for flag in (*side.flags, *quality_flags(side.observations)))
+    reasons = [*wording.comparison_reasons(comparison), *client_limits.cpu_notes(comparison)]
     return (
         comparison.cell.target,
         ",".join(str(len(side.observations)) for side in sides),
         *(mean_texts(side)[0] for side in sides),
         *ratio_texts(comparison),
-        wording.remarks(flags, wording.comparison_reasons(comparison), footnotes),
+        wording.remarks(flags, reasons, footnotes),
     )
 
 

@@ -7,6 +7,7 @@ from sealbench.report.document import Column, Footnotes, Section, grouped
 from sealbench.report.model import Report
 
 EXTRAPOLATED = "extrapolated"
+AT_MOST = "The cost is a bound: the client was the limit, so the server may do more for the money."
 _COLUMNS = (
     Column("target"),
     Column("instance"),
@@ -30,6 +31,10 @@ def goal_text(goal: Goal) -> str:
 
 def cost_title(cost: Cost) -> str:
     return f"{cost.goal.workload} {cost.scenario}: {goal_text(cost.goal)}"
+
+
+def price_text(offer: Offer, dollars: float) -> str:
+    return ("<=" if offer.at_most else "") + numbers.dollars(dollars)
 
 
 def cost_section(report: Report) -> Section:
@@ -59,6 +64,8 @@ def cost_section(report: Report) -> Section:
 
 def _offer_texts(goal: Goal, offer: Offer, footnotes: Footnotes) -> tuple[str, ...]:
     reasons = [f"Assumes that {assumption}." for assumption in offer.extrapolated]
+    if offer.at_most:
+        reasons.append(AT_MOST)
     if not offer.certain:
         reasons.append("The mean meets the goal, but its 95% interval does not show that the goal is met.")
     if goal.latency and wording.correction([offer.cell]) == "uncorrected":
@@ -67,7 +74,7 @@ def _offer_texts(goal: Goal, offer: Offer, footnotes: Footnotes) -> tuple[str, .
     return (
         offer.instance.name,
         str(offer.count),
-        numbers.dollars(offer.dollars_per_hour),
-        numbers.dollars(offer.dollars_per_million),
+        price_text(offer, offer.dollars_per_hour),
+        price_text(offer, offer.dollars_per_million),
         f"{EXTRAPOLATED} {remarks}" if offer.extrapolated else remarks,
     )

@@ -32,6 +32,9 @@ ROW_KEYS = (
     *("ratio", "ratio_low", "ratio_high", "verdict", "flags", "baseline_flags", "warnings", "category"),
     *("headline", "better", "method", "pairs", "lost", "latency_corrected", "differences"),
     *("native_ratio", "native_ratio_low", "native_ratio_high", "evidence", "trusted_code"),
+    *("bound", "ratio_bound", "native_bound", "native_ratio_bound"),
+    *("cpu_per_request_ratio", "cpu_per_request_ratio_low", "cpu_per_request_ratio_high"),
+    "cpu_per_request_absent",
 )
 
 
@@ -84,11 +87,20 @@ def estimate_record(name: str, estimate: Estimate | None) -> Record:
 
 def ratio_record(comparison: Comparison | None) -> Record:
     ratio = comparison.ratio if comparison else None
+    cpu = comparison.cpu_per_request if comparison else None
     return estimate_record("ratio", ratio.estimate if ratio else None) | {
         "verdict": comparison.verdict if comparison else None,
         "method": ratio.method if ratio else None,
         "pairs": ratio.pairs if ratio else 0,
+        **_bound_record("", comparison),
+        **estimate_record("cpu_per_request_ratio", cpu.ratio.estimate if cpu else None),
+        "cpu_per_request_absent": (comparison and comparison.why_no_cpu_per_request) or None,
     }
+
+
+def _bound_record(prefix: str, comparison: Comparison | None) -> Record:
+    bound = comparison.bound if comparison else None
+    return {f"{prefix}bound": bound and bound.direction, f"{prefix}ratio_bound": bound and bound.ratio}
 
 
 def row_records(report: Report) -> list[Record]:
@@ -109,6 +121,7 @@ def _row_record(row: Row, decision: Decision) -> Record:
         **cell.figure._asdict(),
         **ratio_record(row.comparison),
         **estimate_record("native_ratio", to_native.estimate if to_native else None),
+        **_bound_record("native_", row.to_native),
         "evidence": decision.evidence,
         "trusted_code": decision.trusted_code,
         "target": cell.target,
@@ -165,15 +178,26 @@ def report_json(report: Report) -> str:
 
 
 def _summary_record(summary: Summary) -> Record:
+    overhead, wider = summary.overhead, summary.bounded
+    bound = wider.overhead.bound if wider else None
     return {
         "target": summary.target,
         "baseline": summary.baseline,
-        **estimate_record("slowdown", summary.slowdown),
-        "verdict": summary.verdict,
-        "warnings": withheld_reasons(summary.withheld),
-        "workloads": summary.workloads,
+        **estimate_record("slowdown", overhead.slowdown),
+        "verdict": overhead.verdict,
+        "warnings": withheld_reasons(overhead.withheld),
+        **_scope_record(summary),
+        "bound": bound and bound.direction,
+        "slowdown_bound": bound and bound.slowdown,
+        "bound_covers": wider and _scope_record(wider),
+    }
+
+
+def _scope_record(summary: Summary) -> Record:
+    return {
+        "workloads": summary.overhead.workloads,
         "left_out": [{"cell": cell, "reason": reason} for cell, reason in summary.left_out],
-        "flags": summary.marks,
+        "flags": summary.overhead.marks,
     }
 
 
@@ -218,6 +242,7 @@ def _cost_record(cost: Cost) -> Record:
         "dollars_per_million": offer and offer.dollars_per_million,
         "extrapolated": offer.extrapolated if offer else (),
         "certain": offer and offer.certain,
+        "at_most": offer and offer.at_most,
         "flags": offer.cell.flags if offer else (),
         "reason": cost.reason or None,
     }

@@ -6,8 +6,8 @@ from sealbench.analysis.cells import Cell, unique
 from sealbench.analysis.decisions import Decision
 from sealbench.analysis.overheads import Overhead, exclusion, is_work
 from sealbench.model.trial import CLIENT_BOUND, LIMIT_OUTSIDE_RANGE
-from sealbench.report import numbers, wording
-from sealbench.report.costs import EXTRAPOLATED, cost_title
+from sealbench.report import client_limits, numbers, wording
+from sealbench.report.costs import AT_MOST, EXTRAPOLATED, cost_title, price_text
 from sealbench.report.document import Column, Footnotes, Section, grouped
 from sealbench.report.model import Report
 
@@ -58,13 +58,13 @@ def trusted_text(decision: Decision) -> str:
 
 def _line(decision: Decision, report: Report, footnotes: Footnotes) -> tuple[str, ...]:
     overhead, to_native = decision.overhead, decision.to_native
-    reasons = wording.withheld_reasons(overhead.withheld if overhead else ()) + _left_out(decision)
-    reasons += [
-        f"Against native, {each.text}."
-        for each in (to_native.withheld if to_native else ())
-        if not overhead or each not in overhead.withheld
-    ]
-    reasons += _hidden_by_the_mean(overhead)
+    reasons = (wording.outcome_reasons(overhead) if overhead else []) + _left_out(decision)
+    if to_native and to_native.bound:
+        reasons += wording.outcome_reasons(to_native)
+    elif to_native:
+        said = overhead.withheld if overhead and not overhead.bound else ()
+        reasons += [f"Against native, {each.text}." for each in to_native.withheld if each not in said]
+    reasons += _hidden_by_the_mean(decision)
     if lost := max(len(row.cell.lost) for row in decision.rows):
         reasons.append(f"{numbers.count(lost, 'invalid trial')} left out.")
     reasons += unique(f"Forced to differ: {text}" for trial in decision.trials for text in trial.differences)
@@ -73,7 +73,7 @@ def _line(decision: Decision, report: Report, footnotes: Footnotes) -> tuple[str
         decision.target,
         decision.baseline or "",
         overhead_text(overhead),
-        wording.verdict_word(overhead.verdict, overhead.withheld) if overhead else "",
+        wording.verdict_word(overhead) if overhead else "",
         overhead_text(to_native),
         _first_figure(decision, "throughput_at_limit", report),
         _first_figure(decision, "time_to_ready", report),
@@ -94,22 +94,31 @@ def _left_out(decision: Decision) -> list[str]:
     return [f"Left out, since {reason}: {wording.grid_names(names)}." for reason, names in scenarios.items()]
 
 
-def _hidden_by_the_mean(overhead: Overhead | None) -> list[str]:
-    if overhead is None or overhead.verdict == "worse":
-        return []
-    worse = [
-        f"{each.cell.figure.scenario} ({numbers.overhead(each.slowdown.value)})"
-        for each in overhead.used
-        if each.verdict == "worse" and each.slowdown
-    ]
-    return [f"Worse in {', '.join(worse)}."] if worse else []
+def _hidden_by_the_mean(decision: Decision) -> list[str]:
+    """Scenarios that are worse when the mean is not, bounds that it lacks, and CPU times per request."""
+    work = [row.comparison for row in decision.rows if row.comparison and is_work(row)]
+    overhead = decision.overhead or Overhead(())
+    mean_is_worse = "worse" in (overhead.verdict, overhead.bound and overhead.bound.direction)
+    apart = [each for each in work if each.bound and not overhead.bound]
+    apart += [each for each in overhead.used if each.outcome == "worse" and not mean_is_worse]
+    notes = []
+    for direction in ("worse", "better"):
+        scenarios = unique(
+            f"{each.cell.figure.scenario} ({wording.overhead_texts(each)[0]})"
+            for each in apart
+            if each.outcome == direction
+        )
+        notes += [f"{direction.capitalize()} in {', '.join(scenarios)}."] if scenarios else []
+    for each in work:
+        notes += client_limits.cpu_notes(each, f" in {each.cell.figure.scenario}")
+    return notes
 
 
 def overhead_text(overhead: Overhead | None) -> str:
     if overhead is None:
         return ""
-    span = numbers.overhead_span(overhead.slowdown)
-    return numbers.overhead(overhead.slowdown.value) + (f" ({span})" if span else "")
+    value, span = wording.overhead_texts(overhead)
+    return value + (f" ({span})" if span else "")
 
 
 def _first_figure(decision: Decision, metric: str, report: Report) -> str:
@@ -137,5 +146,5 @@ def _cost(decision: Decision, report: Report) -> tuple[str, list[str]]:
     if not own or own[0].offer is None:
         return "", []
     offer = own[0].offer
-    text = numbers.dollars(offer.dollars_per_hour) + (f" ({EXTRAPOLATED})" if offer.extrapolated else "")
-    return text, [f"The cost is for {cost_title(own[0])}."]
+    text = price_text(offer, offer.dollars_per_hour) + (f" ({EXTRAPOLATED})" if offer.extrapolated else "")
+    return text, [f"The cost is for {cost_title(own[0])}.", *([AT_MOST] if offer.at_most else [])]

@@ -1,14 +1,14 @@
 """The main table, and the account of what is missing from it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import TypeVar
 
 from sealbench.analysis.cells import Cell, unique
 from sealbench.analysis.comparison import Comparison
 from sealbench.analysis.study import Row
-from sealbench.report import numbers, wording
+from sealbench.report import client_limits, numbers, wording
 from sealbench.report.document import Column, Footnotes, Group, Section
 from sealbench.report.model import Report
 
@@ -41,7 +41,7 @@ def result_sections(rows: Sequence[Row]) -> list[Section]:
         for _, each in groupby(members, key=lambda row: row.cell.figure):
             same_figure = list(each)
             title = wording.figure_title([row.cell for row in same_figure])
-            groups.append(Group(title, [_line(row, footnotes) for row in same_figure]))
+            groups.append(Group(title, [line for row in same_figure for line in _lines(row, footnotes)]))
         title = f"Results: {category}" if category else "Results"
         sections.append(Section(title, "", _COLUMNS, groups, footnotes.lines()))
     return sections
@@ -62,15 +62,30 @@ def ratio_texts(comparison: Comparison | None) -> tuple[str, str, str]:
     """The ratio, its interval and the verdict."""
     if comparison is None or comparison.ratio is None:
         return "", "", ""
-    estimate = comparison.ratio.estimate
-    verdict = wording.verdict_word(comparison.verdict, comparison.withheld)
+    estimate, verdict = comparison.ratio.estimate, wording.verdict_word(comparison)
+    if comparison.bound:
+        return client_limits.bound_ratio(comparison.bound), "", verdict
     return numbers.factor(estimate.value), numbers.factor_span(estimate), verdict
+
+
+def _lines(row: Row, footnotes: Footnotes) -> Iterator[tuple[str, ...]]:
+    yield _line(row, footnotes)
+    if row.comparison and (cpu := row.comparison.cpu_per_request):
+        yield (
+            f"{row.cell.target} {client_limits.CPU_ROW}",
+            str(cpu.trials),
+            *(numbers.quantity(cpu.mean.value, "s"), numbers.quantity_span(cpu.mean, "s")),
+            row.baseline or "",
+            *(numbers.factor(cpu.ratio.estimate.value), numbers.factor_span(cpu.ratio.estimate), ""),
+            wording.remarks(row.comparison.marks, [client_limits.CPU_MEANING], footnotes),
+        )
 
 
 def _line(row: Row, footnotes: Footnotes) -> tuple[str, ...]:
     cell = row.cell
+    reasons = row_reasons(row) + (client_limits.cpu_absence(row.comparison) if row.comparison else [])
     inherited = [mark for mark in row.comparison.marks if mark not in row.flags] if row.comparison else []
-    remarks = [wording.remarks(row.flags, row_reasons(row), footnotes), *(f"baseline {m}" for m in inherited)]
+    remarks = [wording.remarks(row.flags, reasons, footnotes), *(f"baseline {m}" for m in inherited)]
     return (
         cell.target,
         str(len(cell.observations)),

@@ -7,8 +7,7 @@ from sealbench.analysis.comparability import EMULATION
 from sealbench.analysis.comparison import Comparison, marks
 from sealbench.analysis.control import POWER
 from sealbench.analysis.decisions import Decision
-from sealbench.analysis.intervals import Estimate
-from sealbench.report import numbers, wording
+from sealbench.report import client_limits, numbers, wording
 from sealbench.report.decision import memory_text, overhead_text, trusted_text
 from sealbench.report.document import Column, Footnotes, Group, Section, grouped
 from sealbench.report.model import Report
@@ -17,13 +16,10 @@ from sealbench.report.results import ratio_texts
 _OVERHEAD = (Column("overhead", numeric=True), Column("95% CI", numeric=True))
 
 
-def _overhead_texts(slowdown: Estimate | None) -> tuple[str, str]:
-    return (numbers.overhead(slowdown.value), numbers.overhead_span(slowdown)) if slowdown else ("-", "")
-
-
 def _both_sides(comparison: Comparison, footnotes: Footnotes) -> str:
     flags = unique([*comparison.cell.flags, *comparison.baseline.flags])
-    return wording.remarks(flags, wording.comparison_reasons(comparison), footnotes)
+    reasons = [*wording.comparison_reasons(comparison), *client_limits.cpu_notes(comparison)]
+    return wording.remarks(flags, reasons, footnotes)
 
 
 def summary_section(report: Report) -> Section:
@@ -32,19 +28,19 @@ def summary_section(report: Report) -> Section:
         return Section(title)
     footnotes = Footnotes()
     rows: list[tuple[str, ...]] = []
-    for each in report.summaries:
-        left_out = defaultdict(list)
+    for each in (summary.bounded or summary for summary in report.summaries):
+        overhead, left_out = each.overhead, defaultdict(list)
         for cell, reason in each.left_out:
             left_out[reason].append(cell)
         reasons = [
             f"Left out, since {reason}: {wording.grid_names(cells)}." for reason, cells in left_out.items()
         ]
-        reasons = [*wording.withheld_reasons(each.withheld), *reasons]
-        if any(reason.aspect == EMULATION for reason in each.withheld):
+        reasons = [*wording.outcome_reasons(overhead), *reasons]
+        if any(reason.aspect == EMULATION for reason in overhead.withheld):
             reasons.append("This includes the cost of emulation, and is no finding about the target.")
-        remarks = wording.remarks(each.marks, reasons, footnotes)
-        overhead = (*_overhead_texts(each.slowdown), wording.verdict_word(each.verdict, each.withheld))
-        rows.append((each.target, each.baseline, *overhead, ", ".join(each.workloads), remarks))
+        remarks = wording.remarks(overhead.marks, reasons, footnotes)
+        texts = (*wording.overhead_texts(overhead), wording.verdict_word(overhead))
+        rows.append((each.target, each.baseline, *texts, ", ".join(overhead.workloads), remarks))
     words = map(Column, ("verdict", "workloads", "notes"))
     columns = (Column("target"), Column("baseline"), *_OVERHEAD, *words)
     return Section(title, wording.OVERHEAD, columns, [Group("", rows)], footnotes.lines())
@@ -61,8 +57,8 @@ def ladder_section(report: Report, *, brief: bool) -> Section:
                 name,
                 each.baseline.target,
                 each.cell.target,
-                *_overhead_texts(each.slowdown),
-                wording.verdict_word(each.verdict, each.withheld),
+                *wording.overhead_texts(each),
+                wording.verdict_word(each),
                 _both_sides(each, footnotes),
             )
             for name, each in steps
@@ -118,7 +114,7 @@ def _has_twin(decision: Decision) -> bool:
 
 def _footprint(decision: Decision, footnotes: Footnotes) -> tuple[str, ...]:
     to_native = decision.to_native if _has_twin(decision) else None
-    reasons = wording.withheld_reasons(to_native.withheld if to_native else ())
+    reasons = wording.outcome_reasons(to_native) if to_native else []
     return (
         decision.target,
         overhead_text(to_native),

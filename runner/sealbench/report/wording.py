@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from sealbench.analysis.cells import Cell, Figure, unique
 from sealbench.analysis.comparability import Difference
 from sealbench.analysis.comparison import MARKS, SPEED_NORMALISED, Comparison
+from sealbench.analysis.overheads import Overhead
 from sealbench.analysis.quality import DRIFT, HIGH_VARIANCE, OUTLIER
 from sealbench.model.trial import (
     CLIENT_BOUND,
@@ -18,6 +19,8 @@ from sealbench.model.trial import (
     SHARED_CORES,
     SIMULATED,
 )
+from sealbench.report import numbers
+from sealbench.report.client_limits import bound_meaning, bound_overhead, bound_verdict
 from sealbench.report.document import Footnotes
 
 OVERHEAD = (
@@ -63,16 +66,31 @@ def withheld_reasons(withheld: Iterable[Difference]) -> list[str]:
     return list(unique(f"No verdict: {each.text}." for each in withheld))
 
 
+def outcome_reasons(result: Comparison | Overhead) -> list[str]:
+    """Why there is a bound, or no verdict."""
+    return [bound_meaning(result.bound)] if result.bound else withheld_reasons(result.withheld)
+
+
 def comparison_reasons(comparison: Comparison) -> list[str]:
-    reasons = withheld_reasons(comparison.withheld)
+    reasons = outcome_reasons(comparison)
     reasons += [f"As expected, {each.text}." for each in comparison.expected]
-    if comparison.ratio is None or comparison.ratio.method == "means":
+    if comparison.ratio.method == "means" if comparison.ratio else not comparison.why_no_cpu_per_request:
         reasons.append("A figure of zero or less has no logarithm, so there is no interval and no verdict.")
     return reasons
 
 
-def verdict_word(verdict: str | None, withheld: Sequence[Difference]) -> str:
-    return verdict or ("withheld" if withheld else "-")
+def verdict_word(result: Comparison | Overhead) -> str:
+    if result.bound:
+        return bound_verdict(result.bound)
+    return result.verdict or ("withheld" if result.withheld else "-")
+
+
+def overhead_texts(result: Comparison | Overhead) -> tuple[str, str]:
+    """The overhead and its interval. A bound has none."""
+    if result.bound:
+        return bound_overhead(result.bound), ""
+    slowdown = result.slowdown
+    return (numbers.overhead(slowdown.value), numbers.overhead_span(slowdown)) if slowdown else ("-", "")
 
 
 def correction(cells: Iterable[Cell]) -> str:

@@ -10,7 +10,7 @@ from matplotlib.patches import Patch
 from sealbench.analysis.cells import Cell, unique
 from sealbench.analysis.scenarios import SIZE_KEYS, coordinates, is_startup
 from sealbench.report import numbers
-from sealbench.report.costs import EXTRAPOLATED, cost_title
+from sealbench.report.costs import EXTRAPOLATED, cost_title, price_text
 from sealbench.report.model import Report
 from sealbench.report.plots import canvas
 from sealbench.report.plots.canvas import Line, Palette, Plot
@@ -136,7 +136,7 @@ def costs(report: Report, workload: str, palette: Palette) -> Iterator[Plot]:
             Line(
                 "",
                 canvas.label(canvas.short(cost.target), offer.cell.flags),
-                f"{numbers.dollars(offer.dollars_per_hour)}, {offer.count} x "
+                f"{price_text(offer, offer.dollars_per_hour)}, {offer.count} x "
                 + canvas.short(offer.instance.name),
                 offer,
             )
@@ -144,12 +144,17 @@ def costs(report: Report, workload: str, palette: Palette) -> Iterator[Plot]:
             if cost_title(cost) == title
         ]
         source = report.prices.source if report.prices else ""
-        caption = f"The cheapest machines for the goal; hatched if {EXTRAPOLATED}. Prices: {source}"
+        bounds = " An arrow marks a client-bound cost, which may be lower." * any(
+            line.item.at_most for line in lines
+        )
+        caption = f"The cheapest machines for the goal; hatched if {EXTRAPOLATED}.{bounds} Prices: {source}"
         flags = [flag for line in lines for flag in line.item.cell.flags]
         plot, axes, placed = canvas.listing(f"Cost of {title}", caption, flags, lines)
         for height, offer in placed:
             colour, hatch = palette.colour(offer.cell.target), "///" if offer.extrapolated else ""
             axes.barh(height, offer.dollars_per_hour, _BAR, color=colour, hatch=hatch, edgecolor="white")
+            if offer.at_most:
+                canvas.arrow(axes, (offer.dollars_per_hour, height), (-1, 0))
         axes.set_xlabel("dollars an hour")
         canvas.unit_ticks(axes.xaxis, "")
         yield plot

@@ -43,6 +43,8 @@ _COLOURS = (
 _MARKERS = "osD^vPX"
 _WIDTH, _LINE, _ROW = 7.5, 0.17, 0.235
 _MOST_ROWS, _LONGEST_NAME = 44, 36
+# In points.
+_ARROW = 22
 
 Item = TypeVar("Item")
 
@@ -157,6 +159,13 @@ def whisker(axes: Axes, estimate: Estimate, height: float, colour: str = INK) ->
         axes.plot(estimate.interval, (height, height), color=colour, linewidth=1.2, marker="|", markersize=5)
 
 
+def arrow(axes: Axes, start: tuple[float, float], way: tuple[int, int], colour: str = INK) -> None:
+    """A bound: a bar across `start`, and an arrow of a fixed length towards where the truth lies."""
+    look = {"arrowstyle": "<|-", "color": colour, "linewidth": 1.2, "shrinkA": 0, "shrinkB": 0}
+    axes.annotate("", start, (way[0] * _ARROW, way[1] * _ARROW), textcoords="offset points", arrowprops=look)
+    axes.plot(*start, marker="|" if way[0] else "_", color=colour, markersize=9, markeredgewidth=1.6)
+
+
 def plain(text: str) -> str:
     """A tick's label without the zeros that three digits gave it."""
     number = text.rstrip("abcdefghijklmnopqrstuvwxyzBGKM/ ")
@@ -195,11 +204,13 @@ def _log_ticks(axis: Axis) -> None:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5) if decades < 2 else (1,), numticks=7))
 
 
-def slowdown_limits(estimates: Iterable[Estimate], margin: float) -> tuple[float, float]:
+def slowdown_limits(
+    estimates: Iterable[Estimate], margin: float, arrows: bool = False
+) -> tuple[float, float]:
     """Room for every estimate. A wild interval runs off the edge, so that it cannot squeeze the rest."""
     estimates = list(estimates)
     values = [1 / (1 + margin), 1 + margin, *(each.value for each in estimates)]
     ends = [*values, *(end for each in estimates for end in each.interval or ())]
     low, high = max(min(ends), min(values) / 3), min(max(ends), max(values) * 3)
-    padding = max((high / low) ** 0.05, 1.002)
+    padding = max((high / low) ** (0.2 if arrows else 0.05), 1.002)
     return low / padding, high * padding

@@ -6,17 +6,36 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator
 
 from sealbench.analysis.baselines import native_of
+from sealbench.analysis.bounds import Bound
 from sealbench.analysis.comparison import Comparison, marks
 from sealbench.analysis.intervals import Estimate
-from sealbench.analysis.overheads import is_paced, is_work
+from sealbench.analysis.overheads import Overhead, is_paced, is_work
 from sealbench.report import numbers
+from sealbench.report.client_limits import CPU_ROW, bound_overhead, bound_verdict
 from sealbench.report.model import Report
 from sealbench.report.plots import canvas
 from sealbench.report.plots.canvas import Line, Palette, Plot
 
+_ARROWS = " An arrow runs from a bound towards the true value: the client limited one side."
+
+
+def _drawn(result: Comparison | Overhead | None) -> Estimate | None:
+    """A bound stands in for its estimate, which must not be seen."""
+    if result is None:
+        return None
+    return Estimate(result.bound.slowdown) if result.bound else result.slowdown
+
+
+def _way(bound: Bound) -> int:
+    return 1 if bound.direction == "worse" else -1
+
 
 def _outcome(comparison: Comparison, slowdown: Estimate) -> str:
-    word = comparison.verdict or ("verdict withheld" if comparison.withheld else "no verdict")
+    if comparison.bound:
+        return bound_verdict(comparison.bound)
+    word: str = comparison.verdict or ("verdict withheld" if comparison.withheld else "no verdict")
+    if cpu := comparison.cpu_per_request:
+        word = f"withheld; {CPU_ROW} {numbers.digits(cpu.ratio.estimate.value)}x"
     return f"{numbers.overhead(slowdown.value)}, {word}"
 
 
@@ -29,9 +48,9 @@ def _sides(comparison: Comparison) -> str:
     return " vs ".join(canvas.label(canvas.short(side.target), side.flags) for side in (cell, baseline))
 
 
-def _overhead_axis(axes: Axes, estimates: Iterable[Estimate], margin: float) -> None:
+def _overhead_axis(axes: Axes, estimates: Iterable[Estimate], margin: float, arrows: bool) -> None:
     axes.set_xscale("log")
-    axes.set_xlim(*canvas.slowdown_limits(estimates, margin))
+    axes.set_xlim(*canvas.slowdown_limits(estimates, margin, arrows))
     axes.axvline(1, color=canvas.INK, linewidth=0.8)
     axes.set_xlabel("overhead (log scale)")
     canvas.overhead_ticks(axes.xaxis)
@@ -41,12 +60,11 @@ def overheads(report: Report, workload: str, palette: Palette) -> Iterator[Plot]
     lines = []
     for row in report.rows:
         each = row.comparison
-        if row.cell.figure.workload != workload or not each or not each.slowdown or is_paced(each):
+        if row.cell.figure.workload != workload or not each or not (drawn := _drawn(each)) or is_paced(each):
             continue
         if report.selection.has_metric(row.cell.figure.metric) and (report.selection.metrics or is_work(row)):
             group = f"{row.cell.figure.scenario} {row.cell.figure.metric}"
-            text = _outcome(each, each.slowdown)
-            lines.append(Line(group, _sides(each), text, (each, each.slowdown)))
+            lines.append(Line(group, _sides(each), _outcome(each, drawn), (each, drawn)))
     margin = report.rules.margin
     caption = (
         "Twice the time, or half the throughput, is +100% or 2x. Bars are 95% intervals and the band is the "
@@ -54,13 +72,17 @@ def overheads(report: Report, workload: str, palette: Palette) -> Iterator[Plot]
     )
     for page in canvas.pages(lines):
         flags = [mark for line in page for mark in line.item[0].marks]
-        plot, axes, placed = canvas.listing(f"{workload}: overhead", caption, flags, page)
+        arrows = any(line.item[0].bound for line in page)
+        plot, axes, placed = canvas.listing(f"{workload}: overhead", caption + _ARROWS * arrows, flags, page)
         axes.axvspan(1 / (1 + margin), 1 + margin, color="#000000", alpha=0.07, linewidth=0)
         for height, (each, slowdown) in placed:
             colour, marker = palette.colour(each.cell.target), palette.marker(each.cell.target)
+            if each.bound:
+                canvas.arrow(axes, (slowdown.value, height), (_way(each.bound), 0), colour)
+                continue
             canvas.whisker(axes, slowdown, height, colour)
             axes.plot(slowdown.value, height, marker, color=colour, mfc=colour if each.verdict else "white")
-        _overhead_axis(axes, (line.item[1] for line in page), margin)
+        _overhead_axis(axes, (line.item[1] for line in page), margin, arrows)
         yield plot
 
 
@@ -69,21 +91,25 @@ def ladders(report: Report, workload: str, palette: Palette) -> Iterator[Plot]:
     for ladder in (each for each in report.ladders if each.figure.workload == workload):
         group, reached = f"{ladder.figure.scenario}, up to {ladder.target}", 1.0
         for name, each in [*((step.name, step.comparison) for step in ladder.steps), ("", ladder.total)]:
-            if each.slowdown is None:
+            if (drawn := _drawn(each)) is None:
                 continue
             start = reached if name else 1.0
-            ends = [start * end for end in (each.slowdown.value, *(each.slowdown.interval or ()))]
+            ends = [start * end for end in (drawn.value, *(drawn.interval or ()))]
             reached = ends[0]
             text = canvas.label(name or f"from {canvas.short(each.baseline.target)}, in all", each.marks)
-            lines.append(Line(group, text, _outcome(each, each.slowdown), (each, start, Estimate(*ends))))
+            lines.append(Line(group, text, _outcome(each, drawn), (each, start, Estimate(*ends))))
     caption = "Each step starts where the last one ended and has its own 95% interval. Steps multiply."
     for page in canvas.pages(lines):
         flags = [mark for line in page for mark in line.item[0].marks]
-        plot, axes, placed = canvas.listing(f"{workload}: overhead ladder", caption, flags, page)
+        arrows = any(line.item[0].bound for line in page)
+        title = f"{workload}: overhead ladder"
+        plot, axes, placed = canvas.listing(title, caption + _ARROWS * arrows, flags, page)
         for height, (each, start, end) in placed:
             axes.barh(height, end.value - start, 0.62, start, color=palette.colour(each.cell.target))
             canvas.whisker(axes, end, height)
-        _overhead_axis(axes, (line.item[2] for line in page), report.rules.margin)
+            if each.bound:
+                canvas.arrow(axes, (end.value, height), (_way(each.bound), 0))
+        _overhead_axis(axes, (line.item[2] for line in page), report.rules.margin, arrows)
         yield plot
 
 
@@ -91,9 +117,10 @@ def trusted_code(report: Report, workload: str, palette: Palette) -> Iterator[Pl
     decisions = [each for each in report.decisions if each.workload == workload]
     natives = {native_of(each.target, report.study.targets) for each in decisions}
     points = [
-        (each, each.trusted_code, each.to_native.slowdown if each.to_native else Estimate(1))
+        (each, each.trusted_code, drawn or Estimate(1))
         for each in decisions
-        if each.trusted_code and (each.to_native or each.target in natives)
+        if each.trusted_code
+        and ((drawn := _drawn(each.to_native)) or (not each.to_native and each.target in natives))
     ]
     if len(points) < 2:
         return
@@ -102,7 +129,8 @@ def trusted_code(report: Report, workload: str, palette: Palette) -> Iterator[Pl
         "apart; without a TEE the host is trusted too. Bars are 95% intervals; a hollow mark has no verdict."
     )
     flags = [flag for each, _, _ in points for flag in each.flags]
-    plot = canvas.frame(f"{workload}: overhead against trusted code", caption, flags, 3.2)
+    arrows = any(each.to_native and each.to_native.bound for each, _, _ in points)
+    plot = canvas.frame(f"{workload}: overhead against trusted code", caption + _ARROWS * arrows, flags, 3.2)
     axes = plot.figure.add_subplot(xscale="log", yscale="log")
     for each, size, slowdown in points:
         colour = palette.colour(each.target)
@@ -110,10 +138,16 @@ def trusted_code(report: Report, workload: str, palette: Palette) -> Iterator[Pl
             axes.plot((size, size), slowdown.interval, color=colour, linewidth=1.2, marker="_")
         face = "white" if each.to_native and not each.to_native.verdict else colour
         name = canvas.label(canvas.short(each.target) + (" + host" if each.trusts_host else ""), each.flags)
-        axes.plot(size, slowdown.value, palette.marker(each.target), color=colour, mfc=face, label=f" {name}")
+        marker = palette.marker(each.target)
+        if bound := each.to_native and each.to_native.bound:
+            canvas.arrow(axes, (size, slowdown.value), (0, _way(bound)), colour)
+            name, marker = f"{name}: {bound_overhead(bound)}", "_"
+        axes.plot(size, slowdown.value, marker, color=colour, mfc=face, label=f" {name}")
     sizes = [size for _, size, _ in points]
     axes.set_xlim(min(sizes) / 2, max(sizes) * 2)
-    axes.set_ylim(*canvas.slowdown_limits((slowdown for _, _, slowdown in points), report.rules.margin))
+    axes.set_ylim(
+        *canvas.slowdown_limits((slowdown for _, _, slowdown in points), report.rules.margin, arrows)
+    )
     axes.set(xlabel="trusted code (log scale)", ylabel="overhead over native (log scale)")
     axes.xaxis.set_major_locator(LogLocator(base=2, numticks=7))
     canvas.tick_with(axes.xaxis, lambda value: canvas.plain(numbers.quantity(value, "B")))

@@ -1,0 +1,67 @@
+"""What a ratio still proves when the client limited one side only. See docs/statistics.md."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from sealbench.analysis.cells import Cell
+from sealbench.analysis.intervals import Estimate
+from sealbench.analysis.scenarios import GUESTS, RATE, coordinates
+from sealbench.model.trial import CLIENT_BOUND
+
+Direction = Literal["better", "worse"]
+
+
+@dataclass(frozen=True)
+class Bound:
+    direction: Direction
+    # The true slowdown is at least this when worse, and at most this when better.
+    slowdown: float
+
+    @property
+    def ratio(self) -> float:
+        """Only rates get a bound, so the ratio is the slowdown's inverse."""
+        return 1 / self.slowdown
+
+
+def is_open_loop(cell: Cell) -> bool:
+    return RATE in coordinates(cell.figure.scenario) or cell.parameter(RATE) not in ("", "0", "0.0")
+
+
+def hidden_direction(cell: Cell, baseline: Cell) -> Direction | None:
+    """The only way in which a stronger client could move the ratio, if there is only one.
+
+    One client-bound trial counts for its side: it can only lower that side's mean.
+    """
+    limited = [side for side in (cell, baseline) if CLIENT_BOUND in side.flags]
+    if len(limited) != 1 or not _can_only_rise(limited[0]):
+        return None
+    return "better" if limited[0] is cell else "worse"
+
+
+def _can_only_rise(cell: Cell) -> bool:
+    """Whether the figure would be the same or higher with a stronger client."""
+    metric, setups = cell.figure.metric, cell.distinct_setups
+    if cell.better != "higher":
+        return False
+    if metric == "throughput_at_limit":
+        # A corrected latency counts the client's own delays, so a rate that passed would still pass.
+        return all(each.latency_corrected for each in setups)
+    # A flood can make a server deliver less, and UDP's sender waits for no reply.
+    if is_open_loop(cell) or any(
+        m.latency_corrected or m.parameters.get("protocol") == "udp" for m in setups
+    ):
+        return False
+    # More load on its neighbours can slow one guest down.
+    return metric == (
+        "throughput_all_guests" if GUESTS in coordinates(cell.figure.scenario) else "throughput"
+    )
+
+
+def proven_bound(slowdown: Estimate, direction: Direction, margin: float) -> Bound | None:
+    """The end of the interval that is nearer to no difference, if it lies beyond the margin."""
+    if slowdown.interval is None:
+        return None
+    low, high = slowdown.interval
+    if direction == "worse":
+        return Bound(direction, low) if low > 1 + margin else None
+    return Bound(direction, high) if high < 1 - margin else None

@@ -1,0 +1,65 @@
+"""The words for what a client-bound comparison still shows: a bound, or the CPU time per request."""
+
+import math
+
+from sealbench.analysis.bounds import Bound
+from sealbench.analysis.comparison import Comparison
+from sealbench.analysis.equal_load import LOAD_TOLERANCE, CpuPerRequest
+from sealbench.report import numbers
+
+CPU_ROW = "CPU/request"
+CPU_MEANING = (
+    f"{CPU_ROW} is the server's CPU time for one request, while the client held both sides to the same "
+    f"throughput, within {LOAD_TOLERANCE:.0%}. Lower is better. It does not give either side's capacity."
+)
+_BOUND_MEANINGS = {
+    "worse": "the client limited only the baseline, so the extra time that the same work takes",
+    "better": "the client limited only the target, so the time that it saves on the same work",
+}
+
+
+def bound_meaning(bound: Bound) -> str:
+    return f"A bound, from the interval's near end: {_BOUND_MEANINGS[bound.direction]} may be much larger."
+
+
+def bound_verdict(bound: Bound) -> str:
+    return f"{bound.direction} by at least {_overhead(bound).lstrip('+-')}"
+
+
+def bound_overhead(bound: Bound) -> str:
+    return f"{'>=' if bound.direction == 'worse' else '<='}{_overhead(bound)}"
+
+
+def bound_ratio(bound: Bound) -> str:
+    worse = bound.direction == "worse"
+    return f"{'<=' if worse else '>='}{numbers.digits(_rounded(bound.ratio, up=worse))}"
+
+
+def _overhead(bound: Bound) -> str:
+    """Rounded towards no difference, so that the printed bound holds too."""
+    if bound.slowdown >= numbers.LARGE_SLOWDOWN:
+        return numbers.overhead(_rounded(bound.slowdown, up=False))
+    steps = 1000 if bound.slowdown < 2 else 100
+    return numbers.overhead(1 + math.trunc(round((bound.slowdown - 1) * steps, 6)) / steps)
+
+
+def _rounded(value: float, *, up: bool) -> float:
+    """To three digits."""
+    step = 10.0 ** (math.floor(math.log10(value)) - 2)
+    return (math.ceil if up else math.floor)(round(value / step, 6)) * step
+
+
+def cpu_ratio_text(cpu: CpuPerRequest) -> str:
+    return f"{numbers.factor(cpu.ratio.estimate.value)} ({numbers.factor_span(cpu.ratio.estimate)})"
+
+
+def cpu_absence(comparison: Comparison) -> list[str]:
+    why = comparison.why_no_cpu_per_request
+    return [f"CPU time per request is not compared: {why}."] if why else []
+
+
+def cpu_notes(comparison: Comparison, place: str = "") -> list[str]:
+    """For a table that has no row for it."""
+    if cpu := comparison.cpu_per_request:
+        return [f"{CPU_ROW}{place} is {cpu_ratio_text(cpu)} times the baseline's.", CPU_MEANING]
+    return cpu_absence(comparison)
