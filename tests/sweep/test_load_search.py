@@ -5,10 +5,11 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from sealbench.model.trial import Measurement, Sample
-from sealbench.sweep.load.bottleneck import Sides, client_bound_advice
+from sealbench.sweep.load.bottleneck import Sides, client_bound_advice, with_cpu_per_request
 from sealbench.sweep.load.search import Search
 from sealbench.tools.base import Reading
 from sealbench.tools.limit import Limit
+from support.load_outputs import figures
 
 
 def search(peak, knee, beyond=None, nearest=round):
@@ -79,7 +80,7 @@ def test_coarse_steps_of_rate_end_the_search_early_and_say_so():
         ({}, False, None),
         ({"tool": 1.9}, False, "set threads = 4"),
         ({"tool": 3.6, "tool_threads": 4}, False, "raise client.vcpus"),
-        ({"link": 0.9}, False, "the link set the figure"),
+        ({"link": 0.9}, False, "the link was the bottleneck"),
         ({"emulator": 0.97}, False, "the emulated client had no CPU to spare"),
         ({"tool": 1.7, "target": 1.0}, False, None),
         ({"tool": 1.7, "target": 1.0}, True, "set threads = 4"),
@@ -90,3 +91,19 @@ def test_who_set_the_figure(changes, polls, advice):
     idle = {"target": 0.3, "target_cpus": 1, "tool": 0.9, "tool_threads": 2, "client_cpus": 4}
     given = client_bound_advice(Sides(**idle | changes), lambda: polls)
     assert given is None if advice is None else advice in given
+
+
+@pytest.mark.parametrize(
+    ("counted", "polls", "expected"),
+    [
+        ({"requests": 50_000}, False, 4e-5),
+        ({"requests": 50_000}, True, "the target is busy without any load"),
+        ({}, False, "the tool counts no requests"),
+    ],
+)
+def test_a_client_bound_run_keeps_the_servers_cpu_time_for_a_request(counted, polls, expected):
+    samples = (
+        Sample(metric=name, unit="", value=value) for name, value in (counted | {"cpu_time": 2}).items()
+    )
+    found = with_cpu_per_request(Measurement(scenario="get", samples=tuple(samples)), polls)
+    assert (figures(found) | found.absent)["cpu_per_request"] == expected

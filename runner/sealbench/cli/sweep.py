@@ -148,7 +148,7 @@ def _run_shard(path: Path, round: int) -> None:
     shard = Shard(ResultsFolder(path), round)
     prepared = shard.begin(say)
     with shard.folder.claimed(), sweep_progress() as progress:
-        Sweep(prepared, shard.folder, progress, only_round=round).run()
+        Sweep(prepared, shard.folder, progress, only_round=round, whole=shard.whole).run()
     shard.mark_done()
 
 

@@ -25,6 +25,7 @@ class AgentShell(Shell):
         self._check_alive = check_alive
         # A silent guest cannot be timed, so the wait for a reply follows its host.
         self._host_speed = host
+        self.speed = Speed(self._output_within, host)
         self._received = bytearray()
         self._ids = count(1)
         self._turn = threading.Lock()

@@ -58,13 +58,13 @@ class Shell(ABC):
 
     @cached_property
     def speed(self) -> Speed:
-        def output_of(argv: list[str], timeout: float) -> str:
-            try:
-                return self.run_by(Deadline(timeout, None), argv, b"").text
-            except HostError:
-                return ""
+        return Speed(self._output_within)
 
-        return Speed(output_of)
+    def _output_within(self, argv: list[str], timeout: float) -> str:
+        try:
+            return self.run_by(Deadline(timeout, None), argv, b"").text
+        except HostError:
+            return ""
 
     def deadline(self, seconds: float) -> Deadline:
         return Deadline(seconds, self.speed)

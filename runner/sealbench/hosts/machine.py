@@ -26,14 +26,6 @@ def machine_id(shell: Shell) -> str:
     return shell.get("/proc/sys/kernel/random/boot_id").decode().strip()
 
 
-@cache
-def is_emulated_machine(shell: Shell) -> bool:
-    """Whether the machine is itself a guest of QEMU without KVM. A named CPU model hides that."""
-    model = cpu_info(shell).get("model name", "")
-    clocks = "/sys/devices/system/clocksource/clocksource0/available_clocksource"
-    return model.startswith("QEMU") and "kvm-clock" not in (shell.read(clocks) or "")
-
-
 class Turbo(NamedTuple):
     on: bool
     # The file that controls it, and the value that turns it off.

@@ -14,8 +14,10 @@ echo "$count processes in $((now - began)) ticks"
 """
 _TEST_TIMEOUT = 120.0
 _TICK_SECONDS = 0.01
-# Fixed deadlines hold on a machine that takes this long to start a process. A server takes about 1 ms.
-SLOWEST_USUAL_START = 0.01
+# Deadlines hold as written until a process takes this long to start. A server takes about 1 ms.
+_HOST_START = 0.005
+# Those that apply inside a guest are written with emulation in mind.
+_GUEST_START = 0.04
 # However slow the machine seems, a hang must end.
 MOST_STRETCH = 100.0
 _FRESH_SECONDS = 60.0
@@ -24,15 +26,21 @@ _FRESH_SECONDS = 60.0
 class Speed:
     """A machine's speed, measured when it is first needed. No server under test has a say in it."""
 
-    def __init__(self, output_of: Callable[[list[str], float], str]) -> None:
-        """`output_of` runs a command under a deadline that is not stretched, and never raises."""
+    def __init__(self, output_of: Callable[[list[str], float], str], host: "Speed | None" = None) -> None:
+        """`output_of` runs a command under a deadline that is not stretched, and never raises.
+
+        A guest has a `host`, and is never taken to be faster than that.
+        """
         self._output_of = output_of
+        self._host = host
         self._measured_at: float | None = None
         # Seconds that the machine takes to start a process; 0 while that is unknown.
         self.process_start = 0.0
 
     def measure(self) -> None:
         """A machine that gives no answer keeps its last figure."""
+        if self._host:
+            self._host.measure()
         printed = self._output_of(["sh", "-c", _TEST], _TEST_TIMEOUT)
         if found := re.search(r"([1-9]\d*) processes in (\d+) ticks", printed):
             self.process_start = int(found[2]) * _TICK_SECONDS / int(found[1])
@@ -45,7 +53,8 @@ class Speed:
     @property
     def stretch(self) -> float:
         """The factor for deadlines, by the last measurement."""
-        return min(MOST_STRETCH, max(1.0, self.process_start / SLOWEST_USUAL_START))
+        least, usual = (self._host.stretch, _GUEST_START) if self._host else (1.0, _HOST_START)
+        return min(MOST_STRETCH, max(least, self.process_start / usual))
 
 
 class Deadline:

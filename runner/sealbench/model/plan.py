@@ -15,6 +15,7 @@ MAX_STEPS = 1_000
 # In a table by workload or scenario, the key that stands for all.
 EVERY_SCENARIO = "*"
 MAX_GUESTS = 32
+MAX_QUEUES = 64
 
 Item = TypeVar("Item")
 
@@ -55,9 +56,16 @@ Memory = Annotated[Bytes, AfterValidator(_guest_memory)]
 
 class ClientPlan(Strict):
     kind: Literal["vm", "host"] = "vm"
-    # By default as many as the host has left, up to four.
+    # The pilot chooses those that are not given.
     vcpus: Count | None = None
+    queues: Annotated[Count, Field(le=MAX_QUEUES)] | None = None
     memory: Memory = GIB
+
+    @model_validator(mode="after")
+    def _can_use_its_queues(self) -> Self:
+        if self.queues and self.vcpus and self.queues > self.vcpus:
+            raise ValueError("Linux uses at most one queue for each vCPU: lower 'queues', or raise 'vcpus'")
+        return self
 
 
 class GuestPlan(Strict):

@@ -6,8 +6,6 @@ from itertools import cycle, islice
 
 from sealbench.rig.topology import Core
 
-_LARGEST_DEFAULT_CLIENT = 4
-
 
 @dataclass(frozen=True)
 class Cores:
@@ -36,24 +34,23 @@ def pinned_to(cpus: Iterable[int]) -> list[str]:
     return ["taskset", "--cpu-list", cpu_list(cpus)]
 
 
-def default_client_size(cores: Sequence[Core], target_cpus: int, guests: int = 1) -> int:
-    return max(1, min(_LARGEST_DEFAULT_CLIENT * guests, len(cores) - guests * (target_cpus + 1) - 1))
-
-
-def allocate(cores: Sequence[Core], target_cpus: int, client_cpus: int, guests: int = 1) -> Allocation:
+def allocate(
+    cores: Sequence[Core], target_cpus: int, client_cpus: int, guests: int = 1, client_io: int = 1
+) -> Allocation:
     """A core for each CPU where there are enough; then sibling threads within a role; then sharing.
 
     The target is dealt from the front and the client from the back, so that the client, which stays
     up for a whole sweep, keeps its place whatever the size of the target.
     """
-    wanted = guests * (target_cpus + 1) + (client_cpus + 1 if client_cpus else 0)
+    client_io = client_io if client_cpus else 0
+    wanted = guests * (target_cpus + 1) + client_cpus + client_io
     # The first core takes most interrupts and the runner itself, so it is used last.
     spare_first = cores[1:] if len(cores) > wanted else cores
     for pool in ([core[:1] for core in spare_first], list(cores)):
         remaining = list(pool)
         targets = [Cores(_take(remaining, target_cpus), _take(remaining, 1)) for _ in range(guests)]
         remaining.reverse()
-        client = Cores(_take(remaining, client_cpus), _take(remaining, min(1, client_cpus)))
+        client = Cores(_take(remaining, client_cpus), _take(remaining, client_io))
         if sum(len(each.work + each.io) for each in (*targets, client)) == wanted:
             return Allocation(targets[0], client, shared=False, neighbours=tuple(targets[1:]))
     cpus = [cpu for core in cores for cpu in core]

@@ -16,6 +16,7 @@ from sealbench.runtimes.base import Placement, Program, Site
 from sealbench.runtimes.instance import Instance
 from sealbench.sweep.cells import Cell
 from sealbench.sweep.client import Client
+from sealbench.sweep.client_size import ClientSize
 from sealbench.sweep.record import Record
 from sealbench.sweep.staging import start_folder
 
@@ -48,7 +49,7 @@ class Bench:
     network: Network
     topology: Sequence[Core]
     client: Client
-    client_vcpus: int
+    client_size: ClientSize
     # The path of the probe program on the host.
     probe: str
     remote: Remote | None = None
@@ -67,9 +68,11 @@ class Bench:
             alone = allocate(self.topology, cell.vcpus, 0)
             shared = alone.shared or self.remote.same_machine
             return replace(alone, client=self.remote.client_cores, shared=shared)
-        return allocate(
-            self.topology, cell.vcpus, self.client_vcpus if cell.workload.server else 0, self.site.plan.guests
-        )
+        vcpus = self.client_size.vcpus if cell.workload.server else 0
+        return allocate(self.topology, cell.vcpus, vcpus, self.site.plan.guests, self.client_size.queues)
+
+    def start_client(self, cell: Cell) -> None:
+        self.client.ensure_up(self.network, self.allocation(cell).client, self.client_size.queues)
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,12 @@ import time
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from itertools import cycle
 
-from sealbench.hosts import Completed, Shell
+from pydantic import JsonValue
+
+from sealbench.hosts import Completed, Host, Shell
+from sealbench.hosts.speed import Speed
 from sealbench.images.cache import Entry
 from sealbench.images.compiler import rig_programs
 from sealbench.images.kernel import debian_kernel
@@ -45,9 +49,13 @@ class ToolRun:
 class Demand:
     """Seconds for which threads of the client's QEMU wanted a core."""
 
-    # The main thread, which carries the guest's packets.
-    link: float
-    vcpus: float
+    # Each of those that carry the guest's packets: the main thread, and vhost's.
+    link: tuple[float, ...] = ()
+    vcpus: float = 0.0
+
+    def since(self, earlier: "Demand") -> "Demand":
+        link = tuple(now - then for now, then in zip(self.link, earlier.link, strict=False))
+        return Demand(link, self.vcpus - earlier.vcpus)
 
 
 @dataclass(frozen=True)
@@ -59,6 +67,7 @@ class _Seat:
     launcher: str
     roots: Mapping[str, str]
     machine: Machine | None = None
+    link_threads: tuple[int, ...] = ()
     vcpu_threads: tuple[int, ...] = ()
 
 
@@ -68,36 +77,65 @@ def client_checks(site: Site) -> list[Check]:
     return [*platform_checks(site.host, site.settings, NO_TEE, uefi=False), tap_check(site.host)]
 
 
+def _can_use_vhost(host: Host) -> bool:
+    """Before Linux 6.4 its workers are kernel threads, which only root can keep off the target's cores."""
+    done = host.run(["sh", "-c", "test -c /dev/vhost-net && : <>/dev/vhost-net && id -u && uname -r"])
+    found = re.match(r"(\d+)\n(\d+)\.(\d+)", done.text)
+    return bool(found and (found[1] == "0" or (int(found[2]), int(found[3])) >= (6, 4)))
+
+
+def _pin_vhost(machine: Machine, cores: Cores) -> list[int]:
+    """Gives its workers, one for each pair of queues, each on a core of its own."""
+    tasks = (*machine.threads(), *machine.vhost_kernel_threads())
+    workers = [task.pid for task in tasks if task.name.startswith("vhost-")]
+    for worker, cpu in zip(workers, cycle(cores.io)):
+        machine.host.check(["taskset", "-pc", str(cpu), str(worker)])
+    return workers
+
+
 class Client:
     def __init__(self, site: Site, tools: Iterable[str]) -> None:
         """Builds what the client needs; `ensure_up` starts it. `site` is where its servers run."""
         self.site = site.client
         # For a server on another host than theirs, the tools are processes in their own machine's network.
-        self._on_bridge = not site.has_remote_client
-        self.kind = site.plan.client.kind if self._on_bridge else "host"
+        self.on_bridge = not site.has_remote_client
+        self.kind = site.plan.client.kind if self.on_bridge else "host"
         self.tools: dict[str, ToolRoot] = {name: tool_root(site.builder, name) for name in sorted(tools)}
         self.image: Entry | None = None
-        self.emulated = False
+        self.emulated = self.vhost = False
         if self.kind == "vm" and self.tools:
             roots = {f"/tools/{name}": tool.root for name, tool in self.tools.items()}
             self.image = initramfs_image(site.builder, debian_kernel(site.builder), roots, "the client VM")
             self._platform = choose_platform(site.host, site.settings, NO_TEE, uefi=False)
             self.emulated = self._platform.accelerator == "tcg"
+            # Far faster than QEMU's own thread, unless an emulator has to be woken for each packet.
+            self.vhost = not self.emulated and _can_use_vhost(site.host)
         self._running = ExitStack()
         self._seat: _Seat | None = None
-        self.cores = Cores((), ())
+        self.cores, self._queues = Cores((), ()), 0
 
     def programs(self) -> dict[str, str]:
-        return describe_platform(self.site.host, self._platform) if self.image else {}
+        if not self.image:
+            return {}
+        network = {"the client's network": "vhost-net"} if self.vhost else {}
+        return describe_platform(self.site.host, self._platform) | network
 
-    def ensure_up(self, network: Network, cores: Cores) -> None:
-        """Start the client, or start it again if it has died."""
-        if self._seat and cores == self.cores and self._answers(self._seat):
+    def describe(self) -> dict[str, JsonValue]:
+        network: dict[str, JsonValue] = {"queues": self._queues, "vhost": self.vhost} if self.image else {}
+        return {"vcpus": len(self.cores.work), **network}
+
+    @property
+    def speed(self) -> Speed:
+        return self._seat.shell.speed if self._seat else self.site.host.speed
+
+    def ensure_up(self, network: Network, cores: Cores, queues: int) -> None:
+        """Start the client, or start it again if it has died or is to have another size."""
+        if self._seat and (cores, queues) == (self.cores, self._queues) and self._answers(self._seat):
             return
         self.close()
-        self.cores = cores
+        self.cores, self._queues = cores, queues
         self._seat = self._boot(self.image, network) if self.image else self._settle_on_host(network)
-        if self._on_bridge:
+        if self.on_bridge:
             self._seat.shell.run([*self._seat.prefix, "sh", "-c", _ALLOW_PING])
 
     def close(self) -> None:
@@ -122,13 +160,13 @@ class Client:
     def demand(self) -> Demand:
         """Since the client VM started; nothing for a client on the host."""
         if not (self._seat and self._seat.machine):
-            return Demand(0.0, 0.0)
-        pid = self._seat.machine.process.pid
-        files = (f"/proc/{pid}/task/{thread}/schedstat" for thread in (pid, *self._seat.vcpu_threads))
+            return Demand()
+        link, vcpus = self._seat.link_threads, self._seat.vcpu_threads
+        files = (f"/proc/{thread}/task/{thread}/schedstat" for thread in (*link, *vcpus))
         # Nanoseconds spent running, and waiting for a core. Not every kernel keeps them.
         lines = self.site.host.run(["cat", *files]).text.splitlines()
         seconds = [sum(map(int, line.split()[:2])) / 1e9 for line in lines]
-        return Demand(link=sum(seconds[:1]), vcpus=sum(seconds[1:]))
+        return Demand(tuple(seconds[: len(link)]), sum(seconds[len(link) :]))
 
     @staticmethod
     def _answers(seat: _Seat) -> bool:
@@ -143,23 +181,25 @@ class Client:
         deadline = time.monotonic() + site.host.patience(_BOOT_TIMEOUT)
         place = Placement(network, CLIENT_PORT, self.cores, folder, deadline)
         guest = linux_guest(len(self.cores.work), site.plan.client.memory, CLIENT_PORT)
+        guest = replace(guest, vhost=self.vhost, queues=self._queues)
         machine = spawn_qemu(site, self._platform, guest, place, self._running)
         try:
             take_control(machine, place)
             agent = machine.agent(place.deadline)
             join_network(agent, CLIENT_PORT)
+            link = (machine.process.pid, *(_pin_vhost(machine, self.cores) if self.vhost else ()))
         except HostError as error:
             raise HostError(
                 f"the client VM did not start: {error.message}\n{machine.process.console.ending()}",
                 "raise client.memory in the plan, or use --client host",
             ) from None
         roots = {name: f"/tools/{name}" for name in self.tools}
-        return _Seat(agent, [], LAUNCHER, roots, machine, tuple(machine.vcpu_threads()))
+        return _Seat(agent, [], LAUNCHER, roots, machine, link, tuple(machine.vcpu_threads()))
 
     def _settle_on_host(self, network: Network) -> _Seat:
         host = self.site.host
         enter = (
-            self._running.enter_context(network.veth(CLIENT_PORT)).enter if self._on_bridge else as_root(host)
+            self._running.enter_context(network.veth(CLIENT_PORT)).enter if self.on_bridge else as_root(host)
         )
         programs = rig_programs(self.site.builder)
         roots = {name: host.stage(tool.root.path, tool.root.digest) for name, tool in self.tools.items()}

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sealbench.images.round_trip import ROUND_TRIP, round_trip_program
+from sealbench.images.helper_programs import stage_helper
 from sealbench.model.errors import HostError
 from sealbench.model.hosts import CLIENT_TEE, own_client_advice
 from sealbench.model.workload import Server
@@ -50,8 +50,7 @@ def open_path(attempt: Attempt, server: Server) -> Iterator[None]:
 
 def _round_trip(site: Site, route: Route, port: int) -> float:
     client = site.client
-    entry = round_trip_program(client.builder.cache)
-    program = f"{client.host.stage(entry.path, entry.digest)}/{ROUND_TRIP}"
+    program = stage_helper(client.builder.cache, client.host, "round-trip")
     done = client.host.run([program, route.address, str(port), str(_TRIES)])
     if done.status == _ACCEPTED:
         raise HostError(

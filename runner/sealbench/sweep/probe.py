@@ -106,7 +106,8 @@ class Prober:
         self, request: bytes, reply_bytes: int, connect_seconds: float = _REPLY_SECONDS
     ) -> bytes | None:
         """Up to `reply_bytes` of the reply, or None when nothing accepts the connection."""
-        limits = (self.port, connect_seconds, _REPLY_SECONDS, reply_bytes)
+        patience = self.switch.host.patience
+        limits = (self.port, patience(connect_seconds), patience(_REPLY_SECONDS), reply_bytes)
         argv = [*self.switch.enter, self.program, self.address, *map(str, limits)]
         done = self.switch.host.run(argv, stdin=request, timeout=connect_seconds + 2 * _REPLY_SECONDS)
         if done.status == _NOT_LISTENING:
@@ -119,11 +120,19 @@ class Prober:
         room = 2 * len(question.answer) + _HEADER_ROOM if question.path else len(question.answer)
         return self.exchange(question.request, room, connect_seconds)
 
+    def _ask_patiently(self, question: Question) -> bytes | None:
+        """Silence counts only if the host has not become slower meanwhile."""
+        speed = self.switch.host.speed
+        stretch, reply = speed.stretch, self._ask(question, _REPLY_SECONDS)
+        if not reply:
+            speed.measure()
+        return reply if reply or speed.stretch < 2 * stretch else self._ask(question, _REPLY_SECONDS)
+
     def check(self, question: Question, instance: Instance) -> None:
         """Raises TrialError unless a server that was up still answers correctly."""
         if not question.request and not instance.failure():
             return
-        reply = None if instance.failure() else self._ask(question, _REPLY_SECONDS)
+        reply = None if instance.failure() else self._ask_patiently(question)
         fault = "the server no longer accepts connections" if reply is None else question.fault(reply)
         if fault and (not reply or instance.failure()):
             raise SilenceError(instance.failure() or fault)
@@ -158,7 +167,7 @@ class Prober:
                 fault = question.fault(reply)
                 if fault is None:
                     return
-                deadline = min(deadline, time.monotonic() + _WRONG_REPLY_GRACE)
+                deadline = min(deadline, time.monotonic() + instance.host.patience(_WRONG_REPLY_GRACE))
             if failure := instance.failure():
                 raise TrialError(failure)
         raise TrialError(str(fault))

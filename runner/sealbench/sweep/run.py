@@ -6,12 +6,16 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Protocol
 
+from sealbench.model.errors import SealbenchError
 from sealbench.model.trial import Gap, Trial
 from sealbench.store import ResultsFolder
 from sealbench.sweep.cells import Cell
+from sealbench.sweep.client_size import ClientSize
 from sealbench.sweep.lanes import run_lanes, split_into_lanes
+from sealbench.sweep.pilot.runs import size_client
+from sealbench.sweep.pilot.stored import PILOT_FOLDER, keep_size, read_size
 from sealbench.sweep.prepare import Prepared
-from sealbench.sweep.schedule import Slot, estimate_seconds, schedule
+from sealbench.sweep.schedule import Slot, TimeLeft, estimate_seconds, schedule
 from sealbench.sweep.station import Station
 from sealbench.sweep.trial import run_trial
 
@@ -35,15 +39,16 @@ class Sweep:
     # By id. A resumed sweep starts with those that its folder holds.
     trials: dict[str, Trial] = field(default_factory=dict)
     retry_failed: bool = False
-    # For one shard of a sweep on a cluster.
+    # For one shard of a sweep on a cluster: its round, and the folder of the whole sweep.
     only_round: int | None = None
+    whole: ResultsFolder | None = None
 
     def __post_init__(self) -> None:
         self._plan = self.prepared.site.plan
         self._cells = [each.cell for each in self.prepared.packaged]
-        self._seconds = [
-            estimate_seconds(self.prepared.site.on(cell.target.host), cell) for cell in self._cells
-        ]
+        self._time_left = TimeLeft(
+            [estimate_seconds(self.prepared.site.on(cell.target.host), cell) for cell in self._cells]
+        )
         self._failures_in_a_row = [0] * len(self._cells)
         self._stations = {
             name: Station(self.prepared.site.on(name), client)
@@ -56,15 +61,30 @@ class Sweep:
 
     def run(self) -> None:
         plan, seed = self._plan, self.prepared.record.seed or 0
-        pilot = schedule(self._cells, [plan.rounds] * len(self._cells), seed)
+        first = schedule(self._cells, [plan.rounds] * len(self._cells), seed)
         try:
-            if self._run_slots(pilot, 0) and plan.most_rounds > plan.rounds:
-                self._run_slots(schedule(self._cells, self._rounds_after(pilot), seed), len(pilot))
+            self._client_size = self._choose_client()
+            if self._run_slots(first, 0) and plan.most_rounds > plan.rounds:
+                self._run_slots(schedule(self._cells, self._rounds_after(first), seed), len(first))
         finally:
             # Kept for good: a lane that is still running must not store a trial whose rig was taken away.
             self._books.acquire()
             for station in self._stations.values():
                 station.close()
+
+    def _choose_client(self) -> ClientSize:
+        if not any(cell.workload.server for cell in self._cells):
+            return ClientSize()
+        whole = (self.whole or self.folder).path
+        if stored := read_size(whole):
+            return stored
+        if self.trials:
+            raise SealbenchError(
+                f"{whole / PILOT_FOLDER} no longer says which client the stored trials had",
+                "restore it from a copy, or run a new sweep",
+            )
+        raw = self.folder.path / PILOT_FOLDER
+        return keep_size(whole, size_client(self._stations, self.prepared.packaged, raw, self.observer.say))
 
     def _run_slots(self, slots: Sequence[Slot], first: int) -> bool:
         """False when the plan's time ran out."""
@@ -92,9 +112,9 @@ class Sweep:
                 self._give_up(slot)
                 return
             coming = (each for each in slots[slot.number - 1 :] if self.only_round in (None, each.round))
-            self.observer.trial_starts(slot, len(slots), sum(self._seconds[each.position] for each in coming))
+            self.observer.trial_starts(slot, len(slots), self._time_left.of(each.position for each in coming))
         station, packaged = self._stations[slot.cell.target.host], self.prepared.packaged[slot.position]
-        trial = run_trial(station, packaged, slot, self.folder.fresh_raw(slot.id))
+        trial = run_trial(station, packaged, slot, self._client_size, self.folder.fresh_raw(slot.id))
         with self._books:
             self.folder.append([trial])
             self.trials[trial.id] = trial
@@ -110,7 +130,7 @@ class Sweep:
 
     def _count(self, slot: Slot, trial: Trial) -> None:
         self.outcomes.append(trial)
-        self._seconds[slot.position] = trial.seconds
+        self._time_left.note(slot.position, trial.seconds)
         self._failures_in_a_row[slot.position] = (
             0 if trial.valid else self._failures_in_a_row[slot.position] + 1
         )
@@ -119,20 +139,20 @@ class Sweep:
         return sum(trial.seconds for trial in self.outcomes) > (self._plan.max_time or float("inf"))
 
     def _give_up(self, slot: Slot) -> None:
-        self._seconds[slot.position] = 0
+        self._time_left.drop(slot.position)
         gap = _given_up(slot.cell)
         record = self.folder.read_record()
         if gap not in record.unavailable:
             self.observer.say(f"{gap.workload} on {gap.target}: {gap.reason}")
             self.folder.write_record(record.model_copy(update={"unavailable": (*record.unavailable, gap)}))
 
-    def _rounds_after(self, pilot: Sequence[Slot]) -> list[int]:
+    def _rounds_after(self, first: Sequence[Slot]) -> list[int]:
         """From first attempts only, so that a resumed sweep comes to the same schedule."""
         from sealbench.analysis.stopping import rounds_needed  # SciPy takes a while to load.
 
         plan = self._plan
         needed = rounds_needed(
-            [self.trials[slot.id] for slot in pilot if slot.id in self.trials],
+            [self.trials[slot.id] for slot in first if slot.id in self.trials],
             precision=plan.precision or 0,
             pilot_rounds=plan.rounds,
             targets=list(dict.fromkeys(str(cell.target) for cell in self._cells)),

@@ -1,7 +1,8 @@
 """Which trial comes when."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from sealbench.rig.network import Port
 from sealbench.runtimes.base import Site
@@ -58,6 +59,27 @@ def schedule(cells: Sequence[Cell], rounds: Sequence[int], seed: int) -> list[Sl
 
 
 def estimate_seconds(site: Site, cell: Cell) -> float:
-    start = cell.runtime.start_seconds[cell.runtime.is_emulated(site, cell.target)]
+    start = site.host.patience(cell.runtime.start_seconds[cell.runtime.is_emulated(site, cell.target)])
     once = start * len(cell.programs) + sum(step.pause + step.seconds for step in cell.steps)
     return once * (1 + len(set(site.plan.counters)))
+
+
+class TimeLeft:
+    """A cell takes as long as it last did. One that has not run yet is as late as the others were."""
+
+    def __init__(self, estimates: Sequence[float]) -> None:
+        self._estimates = estimates
+        self._seen: dict[int, float] = {}
+        self._dropped: set[int] = set()
+
+    def note(self, position: int, seconds: float) -> None:
+        self._seen[position] = seconds
+
+    def drop(self, position: int) -> None:
+        self._dropped.add(position)
+
+    def of(self, positions: Iterable[int]) -> float:
+        delays = [max(0.0, seconds - self._estimates[position]) for position, seconds in self._seen.items()]
+        delay = fmean(delays) if delays else 0.0
+        coming = (position for position in positions if position not in self._dropped)
+        return sum(self._seen.get(position, self._estimates[position] + delay) for position in coming)

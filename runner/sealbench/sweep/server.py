@@ -1,6 +1,8 @@
 """The trial of a server: start, first correct reply, then warm up, measure and check each scenario."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from sealbench.model.errors import TrialError
 from sealbench.model.trial import STARTUP_SCENARIO, Measurement
@@ -13,9 +15,12 @@ from sealbench.sweep.resources import start_times
 from sealbench.tools.base import Reading
 
 
-def run_server(attempt: Attempt, server: Server) -> None:
+@contextmanager
+def serving(attempt: Attempt, server: Server) -> Iterator[Scenarios]:
+    """Entered at the server's first correct reply."""
     bench, cell, record = attempt.bench, attempt.cell, attempt.record
-    bench.client.ensure_up(bench.network, bench.allocation(cell).client)
+    bench.start_client(cell)
+    record.findings.details["client"] = bench.client.describe()
     prober = Prober(bench.network.switch, bench.probe, attempt.port.address, server.port or 0)
     question = Question.for_server(server, None, attempt.packaged.root)
     overlay = tls_overlay() if cell.uses_tls else {}
@@ -23,13 +28,18 @@ def run_server(attempt: Attempt, server: Server) -> None:
         record.findings.details["tls_key"] = KEY_KIND
     with attempt.started(cell.programs[0], attempt.packaged.images[0], "console.log", overlay) as instance:
         prober.wait_until_ready(question, instance, instance.started + bench.start_timeout)
+        yield Scenarios(attempt, server, instance, prober)
+
+
+def run_server(attempt: Attempt, server: Server) -> None:
+    with serving(attempt, server) as scenarios:
+        instance, record = scenarios.instance, attempt.record
         ready = start_times(instance, time.monotonic())
         instance.program_is_up()
         findings = instance.findings()
         record.note(findings)
         record.add(STARTUP_SCENARIO, Reading(Measurement(scenario="", samples=(*ready, *findings.samples))))
-        scenarios = Scenarios(attempt, server, instance, prober)
-        for step in cell.steps:
+        for step in attempt.cell.steps:
             time.sleep(step.pause)
             try:
                 scenarios.run(step)

@@ -7,7 +7,7 @@ from sealbench.hosts import Host
 from sealbench.hosts.machine import machine_id
 from sealbench.images.compiler import rig_programs
 from sealbench.model.errors import HostError
-from sealbench.rig.cores import Cores, default_client_size
+from sealbench.rig.cores import Cores
 from sealbench.rig.network import Network
 from sealbench.rig.quiet import quiet_host
 from sealbench.rig.topology import read_topology
@@ -15,6 +15,7 @@ from sealbench.runtimes.base import Site
 from sealbench.sweep.bench import Bench, Remote
 from sealbench.sweep.cells import Cell
 from sealbench.sweep.client import Client
+from sealbench.sweep.client_size import ClientSize
 from sealbench.sweep.routes import find_route
 
 
@@ -25,7 +26,7 @@ class Station:
         self._bench: Bench | None = None
         self._running = ExitStack()
 
-    def bench(self, cell: Cell) -> Bench:
+    def bench(self, cell: Cell, client_size: ClientSize) -> Bench:
         """Raises HostError while the host, or a server's client, cannot be reached."""
         if self.site.host.lost():
             self.close()
@@ -37,7 +38,7 @@ class Station:
         self._bench = self._bench or self._set_up()
         if self.site.has_remote_client and cell.workload.server and not self._bench.remote:
             self._bench = replace(self._bench, remote=self._remote())
-        return self._bench
+        return replace(self._bench, client_size=client_size)
 
     def lost(self, cell: Cell) -> str | None:
         return next(filter(None, (host.lost() for host in self._hosts(cell))), None)
@@ -55,14 +56,11 @@ class Station:
         topology = read_topology(site.host)
         programs = rig_programs(site.builder)
         probe = f"{site.host.stage(programs.path, programs.digest)}/probe"
-        client_vcpus = site.plan.client.vcpus or default_client_size(
-            topology, max(site.plan.vcpus), site.plan.guests
-        )
         if site.plan.tune_host:
             self._running.enter_context(quiet_host(site.host))
         network = self._running.enter_context(Network.create(site.host))
         self._running.enter_context(closing(self.client))
-        return Bench(site, network, topology, self.client, client_vcpus, probe)
+        return Bench(site, network, topology, self.client, ClientSize(), probe)
 
     def _remote(self) -> Remote:
         site, client = self.site, self.site.client.host

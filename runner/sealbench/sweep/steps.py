@@ -15,7 +15,7 @@ from sealbench.model.quantities import parse_size
 from sealbench.model.trial import Scalar
 from sealbench.model.workload import JOB_TOOL, Grid, Scenario, Workload, fill_in
 from sealbench.tools import TOOLS
-from sealbench.tools.base import Tool
+from sealbench.tools.base import Tool, ToolParameters
 
 _LOAD_KEYS = ("rate", "connections")
 _RIVALS = {"rate": "limit", "limit": "rate"}
@@ -39,6 +39,12 @@ class Step:
         return TOOLS.get(self.scenario.tool)
 
     @property
+    def tool_parameters(self) -> ToolParameters:
+        """A server's, with the tool's defaults."""
+        parameters: ToolParameters = TOOLS[self.scenario.tool].resolve(self.parameters, self.name)
+        return parameters
+
+    @property
     def curve(self) -> str | None:
         """The name that this point shares with those that differ from it only in load."""
         key = next((key for key in _LOAD_KEYS if key in self.axes), None)
@@ -46,8 +52,7 @@ class Step:
 
     @property
     def uses_tls(self) -> bool:
-        tool = self.tool
-        return bool(tool and tool.resolve(self.parameters, self.name).uses_tls)
+        return bool(self.tool and self.tool_parameters.uses_tls)
 
     @property
     def scratch_bytes(self) -> int:
@@ -60,18 +65,15 @@ class Step:
 
     @property
     def only_tcp(self) -> bool:
-        tool = self.tool
-        return not tool or tool.resolve(self.parameters, self.name).only_tcp
+        return not self.tool or self.tool_parameters.only_tcp
 
     @property
     def seconds(self) -> float:
-        tool = self.tool
-        return tool.estimate(tool.resolve(self.parameters, self.name)) if tool else self.scenario.estimate
+        return self.tool.estimate(self.tool_parameters) if self.tool else self.scenario.estimate
 
     @property
     def connections(self) -> int:
-        tool = self.tool
-        return tool.connections(tool.resolve(self.parameters, self.name)) if tool else 0
+        return self.tool.connections(self.tool_parameters) if self.tool else 0
 
 
 def chosen_scenarios(workload: Workload, plan: Plan) -> list[str]:

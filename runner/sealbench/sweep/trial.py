@@ -3,14 +3,16 @@
 import time
 from pathlib import Path
 
-from sealbench.hosts.machine import cpu_info, is_emulated_machine
+from sealbench.hosts.machine import cpu_info
 from sealbench.images.digests import data_digest
 from sealbench.model.errors import HostError, TrialError
 from sealbench.model.trial import EMULATED, SHARED_CORES, Conditions, Trial
 from sealbench.model.workload import DEFAULT_VARIANT
 from sealbench.store import timestamp
 from sealbench.sweep.bench import Attempt, Packaged
+from sealbench.sweep.client_size import ClientSize
 from sealbench.sweep.counters.costly import add_costly_counters
+from sealbench.sweep.emulation import is_emulated_host
 from sealbench.sweep.job import run_job
 from sealbench.sweep.pacing import averaged
 from sealbench.sweep.path import open_path
@@ -21,7 +23,7 @@ from sealbench.sweep.station import Station
 from sealbench.sweep.twins import twin_of
 
 
-def run_trial(station: Station, packaged: Packaged, slot: Slot, raw: Path) -> Trial:
+def run_trial(station: Station, packaged: Packaged, slot: Slot, client_size: ClientSize, raw: Path) -> Trial:
     cell, guests = packaged.cell, station.site.plan.guests
     # In every scenario's name, so that no report pools or compares it with a lone guest's figure.
     record = Record(raw, cell.size_suffix + (f"/guests={guests}" if guests > 1 else ""))
@@ -29,7 +31,7 @@ def run_trial(station: Station, packaged: Packaged, slot: Slot, raw: Path) -> Tr
     started, began = timestamp(), time.monotonic()
     flags: list[str] = []
     try:
-        bench = station.bench(cell)
+        bench = station.bench(cell, client_size)
         started, began = timestamp(), time.monotonic()
         attempt = Attempt(bench, packaged, bench.port(slot.port, cell), record)
         flags, conditions = _rig_flags(attempt), _conditions(attempt)
@@ -83,10 +85,8 @@ def _run_scenarios(attempt: Attempt) -> None:
 def _rig_flags(attempt: Attempt) -> list[str]:
     bench, cell = attempt.bench, attempt.cell
     client = bench.client
-    emulated_client = cell.workload.server and (client.emulated or is_emulated_machine(client.site.host))
-    emulated_target = cell.runtime.is_emulated(bench.site, cell.target) or is_emulated_machine(
-        bench.site.host
-    )
+    emulated_client = cell.workload.server and (client.emulated or is_emulated_host(client.site))
+    emulated_target = cell.runtime.is_emulated(bench.site, cell.target) or is_emulated_host(bench.site)
     flags = {
         EMULATED: emulated_client or emulated_target,
         SHARED_CORES: bench.allocation(cell).shared,

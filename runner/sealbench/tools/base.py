@@ -3,11 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Generic, Protocol, TypeVar
+from typing import ClassVar, Generic, Protocol, Self, TypeVar
 
 from sealbench.hosts import Completed
 from sealbench.model.documents import Strict, validate
 from sealbench.model.trial import SATURATED, Measurement, Scalar
+from sealbench.tools.figures import SHORTEST_STALL_SECONDS
+
+# A healthy server pauses for seconds under emulation, while its compiler or a TLS handshake runs.
+SHORTEST_EMULATED_STALL_SECONDS = 4.0
+# An emulated guest starts about this many processes in that time, and a slower machine gets as many.
+_STARTS_IN_A_PAUSE = 35
 
 
 class ToolParameters(Strict):
@@ -26,8 +32,25 @@ class ToolParameters(Strict):
         return 1
 
     @property
-    def even_threads(self) -> int:
+    def workers(self) -> int:
+        """The threads, over all the tool's processes, that make the load."""
         return 1
+
+    @property
+    def is_sized(self) -> bool:
+        """Whether the user has said how many workers to use."""
+        return bool(self.model_fields_set & {"threads", "processes"})
+
+    def spread_over(self, cpus: int) -> dict[str, int]:
+        """The parameters that share the same load among about that many workers."""
+        return {}
+
+    def on_cpus(self, cpus: int) -> Self:
+        return self if self.is_sized else self.model_copy(update=self.spread_over(cpus))
+
+    def for_pilot(self) -> Self | None:
+        """The same load for a moment; None where no larger client could offer more."""
+        return None
 
 
 Parameters = TypeVar("Parameters", bound=ToolParameters)
@@ -43,6 +66,18 @@ class Endpoint:
     body_bytes: int | None = None
     # Whether the server runs in an emulated guest.
     emulated: bool = False
+    # Seconds that the slowest machine between the tool and the server takes to start a process.
+    process_start: float = 0.0
+
+    @property
+    def longest_pause(self) -> float:
+        """Seconds without an answer that slow machines explain. A longer pause can be a stall."""
+        least = SHORTEST_EMULATED_STALL_SECONDS if self.emulated else SHORTEST_STALL_SECONDS
+        return max(least, _STARTS_IN_A_PAUSE * self.process_start)
+
+    def patience(self, seconds: float) -> float:
+        """A wait that suits machines of usual speed, stretched for these."""
+        return seconds * max(1.0, _STARTS_IN_A_PAUSE * self.process_start / SHORTEST_STALL_SECONDS)
 
 
 @dataclass(frozen=True)

@@ -17,16 +17,14 @@ RATE_TOLERANCE = 0.05
 # Requests that are due this near a run's end may be unanswered on a healthy server.
 END_OF_RUN_SECONDS = 0.25
 STALL_SHARE = 0.4
-# Above TCP's first retransmission.
-SHORTEST_STALL_SECONDS = 1.5
-# A healthy server pauses for seconds under emulation, while its compiler or a TLS handshake runs.
-SHORTEST_EMULATED_STALL_SECONDS = 4.0
 
 
 def assess(figures: Figures, tool: str) -> Reading:
     """Judge one run by what its own output shows."""
     faults = [*_failed_requests(figures), *_misses(figures), *_impossible(figures)]
     overload = (*figures.overload, *_overload(figures))
+    if figures.latency_cap and not overload:
+        figures.drop_capped_latencies()
     return Reading(
         figures.measurement(tool), (*figures.problems, *faults, *overload), overload, figures.seconds
     )
@@ -82,6 +80,8 @@ def _misses(figures: Figures) -> Iterator[str]:
 def _overload(figures: Figures) -> Iterator[str]:
     if figures.timeouts:
         yield f"{figures.timeouts} timeouts, which the latencies do not show in full"
+    if figures.latency_cap and figures.latency_cap >= figures.longest_pause:
+        yield f"the server stalled: latency reached {figures.latency_cap:g} s, the most that the tool records"
     seconds = figures.seconds
     if not seconds or not seconds > 0:
         return
@@ -95,6 +95,5 @@ def _overload(figures: Figures) -> Iterator[str]:
     stall = max(figures.silence, longest)
     # A run of so many requests is lengthened by its stall.
     planned = min(seconds, figures.intended_seconds or seconds - stall)
-    shortest = SHORTEST_EMULATED_STALL_SECONDS if figures.emulated else SHORTEST_STALL_SECONDS
-    if stall >= max(shortest, STALL_SHARE * planned):
+    if stall >= max(figures.longest_pause, STALL_SHARE * planned):
         yield f"the server stalled: requests went unanswered for {stall:.1f} s of a {seconds:.1f} s run"

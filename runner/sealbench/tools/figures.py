@@ -13,6 +13,8 @@ COUNT = r"\d{1,18}"
 # Asked of the tools that print only the percentiles that they are asked for.
 RANKS = (1, 10, 20, 30, 40, 50, 60, 70, 75, 80, 90, 95, 97.5, 99, 99.5, 99.9, 99.99)
 PERCENTILE_METRICS = {50.0: "latency_p50", 95.0: "latency_p95", 99.0: "latency_p99", 99.9: "latency_p999"}
+# Above TCP's first retransmission.
+SHORTEST_STALL_SECONDS = 1.5
 
 
 class UnreadableError(ValueError):
@@ -46,14 +48,16 @@ class Figures:
     latency_max: float | None = None
     # Seconds by percentile, from 0 to 100.
     percentiles: dict[float, float] = field(default_factory=dict)
+    # Set where some latencies reached the most that the tool records.
+    latency_cap: float | None = None
     corrected: bool = False
     # Counts by cause, such as "socket read errors". None where the tool counts none.
     errors: dict[str, int] | None = None
     timeouts: int = 0
     # How long nothing at all was answered, where the tool shows that apart from its latencies.
     silence: float = 0.0
-    # Whether the server ran in an emulated guest.
-    emulated: bool = False
+    # The longest silence that slow machines explain.
+    longest_pause: float = SHORTEST_STALL_SECONDS
     # Whether the longest latency is known to come from a queue that all requests wait in.
     queued: bool = False
     # Findings that are particular to one tool.
@@ -70,6 +74,13 @@ class Figures:
             if value != defaults.get(key) and key not in ("path", "threads")
         )
         self.name = base + "".join(settings)
+
+    def drop_capped_latencies(self) -> None:
+        """The true ones are longer, by how much nobody knows."""
+        cap = self.latency_cap or math.inf
+        self.latency_mean = self.latency_max = None
+        self.percentiles = {rank: value for rank, value in self.percentiles.items() if value < cap}
+        self.notes.append(f"latencies of {cap:g} s or more are left out: the tool records none longer")
 
     def values(self) -> list[tuple[str, Unit, float, Better | None]]:
         """Every figure given, the headline first."""

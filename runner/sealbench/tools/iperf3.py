@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -10,7 +10,7 @@ from sealbench.hosts import Completed
 from sealbench.model.quantities import KIB, MIB, Bytes, Count
 from sealbench.tools.base import Endpoint, Invocation, Reading, Runner, ToolParameters
 from sealbench.tools.iperf3_report import read_iperf3
-from sealbench.tools.load import START_SECONDS, CheckedTool, WholeSeconds, wrong_clock
+from sealbench.tools.load import PILOT_SECONDS, START_SECONDS, CheckedTool, WholeSeconds, wrong_clock
 
 # The server closes its port after each test, and opens it anew.
 _REOPEN_SECONDS = 1.0
@@ -31,8 +31,11 @@ class Iperf3Parameters(ToolParameters):
         return self.protocol == "tcp"
 
     @property
-    def even_threads(self) -> int:
+    def workers(self) -> int:
         return self.streams
+
+    def for_pilot(self) -> Self:
+        return self.model_copy(update={"duration": PILOT_SECONDS, "warmup": 0})
 
 
 class Iperf3(CheckedTool[Iperf3Parameters]):
@@ -54,7 +57,7 @@ class Iperf3(CheckedTool[Iperf3Parameters]):
 
     def judge(self, done: Completed, endpoint: Endpoint, parameters: Iperf3Parameters) -> Reading:
         reading = self.only_reading(done, read_iperf3)
-        return replace(reading, problems=(*reading.problems, *wrong_clock(reading.seconds, done)))
+        return replace(reading, problems=(*reading.problems, *wrong_clock(reading.seconds, done, endpoint)))
 
 
 def _invocation(endpoint: Endpoint, parameters: Iperf3Parameters, seconds: float) -> Invocation:

@@ -23,6 +23,8 @@ from sealbench.tools.reports import only_reading
 START_SECONDS = 15.0
 CLOCK_TOLERANCE = 0.1
 LARGEST_HEADER_BYTES = 4096
+PILOT_SECONDS = 1.0
+_MOST_THREADS = 1024
 
 
 def _whole(seconds: float) -> float:
@@ -62,8 +64,26 @@ class LoadParameters(ToolParameters):
     @property
     def even_threads(self) -> int:
         """Tools give each thread as many connections, and would drop the remainder."""
-        most = min(self.threads, self.connections)
-        return next(count for count in range(most, 0, -1) if self.connections % count == 0)
+        return max(count for count in self._divisors if count <= self.threads)
+
+    @property
+    def _divisors(self) -> list[int]:
+        most = min(self.connections, max(self.threads, _MOST_THREADS))
+        return [count for count in range(1, most + 1) if self.connections % count == 0]
+
+    @property
+    def workers(self) -> int:
+        return self.even_threads
+
+    def spread_over(self, cpus: int) -> dict[str, int]:
+        """Where the connections do not divide, a thread or two more than CPUs leave none of them idle."""
+        enough = next((count for count in self._divisors if count >= cpus), math.inf)
+        fewer = max(count for count in self._divisors if count <= cpus)
+        return {"threads": int(enough) if enough <= 2 * cpus else fewer}
+
+    def for_pilot(self) -> Self:
+        brief = {"duration": min(self.duration, PILOT_SECONDS), "warmup": min(self.warmup, PILOT_SECONDS)}
+        return self.model_copy(update=brief)
 
 
 class PacedParameters(LoadParameters):
@@ -90,6 +110,9 @@ class PacedParameters(LoadParameters):
 class HttpParameters(LoadParameters):
     path: Annotated[str, AfterValidator(_url_path)] = "/"
     timeout: WholeSeconds = 10.0
+
+    def request_timeout(self, endpoint: Endpoint) -> int:
+        return math.ceil(endpoint.patience(self.timeout))
 
     def url(self, endpoint: Endpoint) -> str:
         return f"{'https' if self.tls else 'http'}://{endpoint.address}:{endpoint.port}{self.path}"
@@ -164,20 +187,20 @@ class LoadTool(CheckedTool[Load]):
             causes = tuple(complaints) or (f"{self.name} gave no figures: {error}",)
             overload = causes if done.timed_out and not self._said(done) else ()
             return Reading(Measurement(scenario="", tool=self.name), causes, overload)
-        figures.emulated = endpoint.emulated
+        figures.longest_pause = endpoint.longest_pause
         figures.problems += [
             *complaints,
-            *wrong_clock(figures.seconds, done),
+            *wrong_clock(figures.seconds, done, endpoint),
             *_reply_size(figures, endpoint, parameters.connections),
         ]
         return assess(figures, self.name)
 
 
-def wrong_clock(seconds: float | None, done: Completed) -> Iterator[str]:
+def wrong_clock(seconds: float | None, done: Completed, endpoint: Endpoint) -> Iterator[str]:
     """Every rate is divided by the client's clock, and a guest's clock can be wrong."""
     if seconds is None:
         return
-    shortest = done.seconds * (1 - CLOCK_TOLERANCE) - START_SECONDS
+    shortest = done.seconds * (1 - CLOCK_TOLERANCE) - endpoint.patience(START_SECONDS)
     if not shortest <= seconds <= done.seconds * (1 + CLOCK_TOLERANCE) + 0.01:
         yield f"the client's clock timed the run as {seconds:.3g} s, ours as {done.seconds:.3g} s"
 

@@ -2,7 +2,8 @@
 
 import math
 import re
-from typing import Annotated, Literal
+import shlex
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
@@ -12,7 +13,8 @@ from sealbench.model.quantities import Bytes, Count, Seconds
 from sealbench.tools.base import Endpoint, Invocation, Runner
 from sealbench.tools.figures import Figures, UnreadableError
 from sealbench.tools.load import START_SECONDS, LoadParameters, LoadTool
-from sealbench.tools.redis_report import read_tests
+from sealbench.tools.redis_report import longest_silence, read_tests
+from sealbench.tools.together import combined, shares
 
 Test = Literal[
     "get", "set", "incr", "mset", "hset", "sadd", "zadd", "lpush", "rpush", "lpop", "rpop", "spop", "zpopmin",
@@ -36,12 +38,14 @@ _MOST_CALIBRATION_RUNS = 5
 _MOST_REQUESTS = 2**31 - 1
 # For the deadline of a run whose speed is not known yet.
 _SLOWEST_RATE = 200
+_TOGETHER = ("/usr/bin/dash", "/usr/share/redis-benchmark/together.sh")
 
 
 class RedisBenchmarkParameters(LoadParameters):
     test: Annotated[Test, BeforeValidator(lambda value: str(value).lower())] = "get"
     connections: Count = 50
     threads: Count = 1
+    processes: Count = 1
     duration: Annotated[Seconds, Field(gt=0)] = 10.0
     pipeline: Count = 1
     value_size: Annotated[Bytes, Field(ge=1)] = 64
@@ -51,7 +55,22 @@ class RedisBenchmarkParameters(LoadParameters):
     @property
     def even_threads(self) -> int:
         """This tool deals connections out one by one, and drops none."""
-        return min(self.threads, self.connections)
+        return min(self.threads, min(self.connections_by_process))
+
+    @property
+    def connections_by_process(self) -> list[int]:
+        return shares(self.connections, [1] * min(self.processes, self.connections))
+
+    @property
+    def workers(self) -> int:
+        return self.even_threads * len(self.connections_by_process)
+
+    def spread_over(self, cpus: int) -> dict[str, int]:
+        """Its threads contend for one count and one histogram, and time a run in steps of 250 ms."""
+        return {"processes": min(cpus, self.connections)}
+
+    def for_pilot(self) -> Self:
+        return super().for_pilot().model_copy(update={"requests": None, "warmup": 0.0})
 
 
 class RedisBenchmark(LoadTool[RedisBenchmarkParameters]):
@@ -71,9 +90,10 @@ class RedisBenchmark(LoadTool[RedisBenchmarkParameters]):
 
     def read(self, done: Completed, parameters: RedisBenchmarkParameters) -> Figures:
         tests = read_tests(done.text)
-        if len(tests) != 1:
-            raise UnreadableError(f"it reported {len(tests)} tests instead of one")
-        figures = tests[0]
+        if len(tests) != (processes := len(parameters.connections_by_process)):
+            raise UnreadableError(f"it reported {len(tests)} tests instead of {processes}")
+        figures = combined(tests)
+        figures.silence = longest_silence(done.text)
         # The first error reply ends the tool, and it says so.
         figures.errors = {} if done.ok else None
         if parameters.even_threads > 1 and (figures.seconds or 0) < 10:
@@ -119,13 +139,18 @@ class RedisBenchmark(LoadTool[RedisBenchmarkParameters]):
         test = (
             ("lrange", "mylist", "0", str(int(length) - 1)) if kind == "lrange" else ("-t", parameters.test)
         )
-        argv = (
-            *_connect(endpoint, parameters),
-            *("-c", str(parameters.connections), "-n", str(requests), "-P", str(parameters.pipeline)),
-            *("-d", str(parameters.value_size), "-r", str(parameters.keys)),
-            *(("--threads", str(parameters.even_threads)) if parameters.even_threads > 1 else ()),
-            *test,
-        )
+        connections = parameters.connections_by_process
+        commands = [
+            (
+                *_connect(endpoint, parameters),
+                *("-c", str(own_connections), "-n", str(own_requests), "-P", str(parameters.pipeline)),
+                *("-d", str(parameters.value_size), "-r", str(parameters.keys)),
+                *(("--threads", str(parameters.even_threads)) if parameters.even_threads > 1 else ()),
+                *test,
+            )
+            for own_connections, own_requests in zip(connections, shares(requests, connections), strict=True)
+        ]
+        argv = (*_TOGETHER, *map(shlex.join, commands)) if commands[1:] else commands[0]
         # The tool waits for ever for a server that does not answer.
         return Invocation(argv, timeout=5 * requests / rate + 2 * START_SECONDS)
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from sealbench.model.trial import Scalar
 from sealbench.tools.base import Reading, Run
@@ -30,6 +30,7 @@ _QUIET = re.compile(rf"(.+?): ({NUMBER}) requests per second(?:, p50=({NUMBER}) 
 # Quotes in a test's name are not escaped, so a row is matched from its right end.
 _ROW = re.compile(rf'"([^"].*?)"((?:,"{NUMBER}"){{7}}|,"{NUMBER}")')
 _LONGEST_LINE = 20_000
+_PROGRESS_SECONDS = 0.25
 
 
 def read_redis_benchmark(text: str) -> list[Run]:
@@ -55,10 +56,15 @@ def read_tests(text: str) -> list[Figures]:
         raise UnreadableError("it has a header and no rows, as after a misspelt -t or an error reply")
     for figures in tests:
         if (figures.latency_max or 0) >= LATENCY_CAP_SECONDS:
-            figures.overload.append(
-                "the server stalled: latency reached 3 s, the cap of what redis-benchmark records"
-            )
+            figures.latency_cap = LATENCY_CAP_SECONDS
     return tests
+
+
+def longest_silence(text: str) -> float:
+    """From the progress that the tool prints four times a second."""
+    rates = re.findall(rf"rps=({NUMBER}) \(overall", text)
+    idle = (len(list(same)) for is_zero, same in groupby(rates, lambda rate: float(rate) == 0) if is_zero)
+    return _PROGRESS_SECONDS * max(idle, default=0)
 
 
 def _by_command(lines: list[str]) -> Iterator[list[str]]:

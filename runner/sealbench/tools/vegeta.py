@@ -10,16 +10,27 @@ from sealbench.tools.vegeta_report import read_reports
 _BUCKETS = "[0," + ",".join(f"{10 ** (step / 10):.0f}us" for step in range(10, 81)) + "]"
 
 
-class Vegeta(LoadTool[OpenLoopParameters]):
-    name = "vegeta"
-    parameters = OpenLoopParameters
+class VegetaParameters(OpenLoopParameters):
+    """Its threads share all the connections."""
 
-    def prepare(self, run: Runner, endpoint: Endpoint, parameters: OpenLoopParameters) -> Invocation:
+    @property
+    def workers(self) -> int:
+        return self.threads
+
+    def spread_over(self, cpus: int) -> dict[str, int]:
+        return {"threads": cpus}
+
+
+class Vegeta(LoadTool[VegetaParameters]):
+    name = "vegeta"
+    parameters = VegetaParameters
+
+    def prepare(self, run: Runner, endpoint: Endpoint, parameters: VegetaParameters) -> Invocation:
         if parameters.warmup:
             self.rehearse(run, "warm-up", _invocation(endpoint, parameters, parameters.warmup))
         return _invocation(endpoint, parameters, parameters.duration)
 
-    def read(self, done: Completed, parameters: OpenLoopParameters) -> Figures:
+    def read(self, done: Completed, parameters: VegetaParameters) -> Figures:
         reports = read_reports(done.text)
         if len(reports) != 1:
             raise UnreadableError("it printed no report")
@@ -31,13 +42,14 @@ class Vegeta(LoadTool[OpenLoopParameters]):
         return figures
 
 
-def _invocation(endpoint: Endpoint, parameters: OpenLoopParameters, seconds: float) -> Invocation:
+def _invocation(endpoint: Endpoint, parameters: VegetaParameters, seconds: float) -> Invocation:
     # Capping the workers makes a closed loop. At a rate it would hide stalls, so connections are capped.
     pace = (
         (f"-rate={parameters.rate}/1s",)
         if parameters.rate
         else ("-rate=0", f"-max-workers={parameters.connections}")
     )
+    timeout = parameters.request_timeout(endpoint)
     argv = (
         *(
             "/usr/bin/dash",
@@ -48,9 +60,9 @@ def _invocation(endpoint: Endpoint, parameters: OpenLoopParameters, seconds: flo
         ),
         *pace,
         f"-duration={seconds:.3f}s",
-        f"-timeout={parameters.timeout:.0f}s",
+        f"-timeout={timeout}s",
         f"-max-connections={parameters.connections}",
         *("-redirects=-1", "-http2=false", "-insecure"),
     )
     target = f"GET {parameters.url(endpoint)}\n".encode()
-    return Invocation(argv, timeout=seconds + parameters.timeout + 2 * START_SECONDS, stdin=target)
+    return Invocation(argv, timeout=seconds + timeout + 2 * START_SECONDS, stdin=target)

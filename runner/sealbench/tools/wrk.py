@@ -39,7 +39,7 @@ def _invocation(endpoint: Endpoint, parameters: WrkParameters, seconds: float) -
         *("--threads", str(parameters.even_threads)),
         *("--connections", str(parameters.connections)),
         *("--duration", f"{math.ceil(seconds)}s"),
-        *("--timeout", f"{parameters.timeout:.0f}s"),
+        *("--timeout", f"{parameters.request_timeout(endpoint)}s"),
         *("--script", "/usr/share/wrk/report.lua"),
         "--latency",
         parameters.url(endpoint),

@@ -64,7 +64,7 @@ def _length(parameters: OpenLoopParameters) -> float:
 def _invocation(endpoint: Endpoint, parameters: OpenLoopParameters, seconds: float) -> Invocation:
     rate = parameters.rate or _UNREACHABLE_RATE
     # A connection that waits for its turn for longer than the timeout is counted as timed out.
-    timeout = math.ceil(parameters.timeout + parameters.connections / rate)
+    timeout = parameters.request_timeout(endpoint) + math.ceil(parameters.connections / rate)
     argv = (
         _PROGRAM,
         *("--threads", str(parameters.even_threads)),

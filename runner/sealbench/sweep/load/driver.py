@@ -2,7 +2,8 @@
 
 import time
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 from sealbench.hosts import Completed
 from sealbench.hosts.usage import Usage
@@ -12,7 +13,7 @@ from sealbench.model.workload import Server
 from sealbench.runtimes.instance import Instance
 from sealbench.sweep.bench import Attempt
 from sealbench.sweep.counters.window import Window
-from sealbench.sweep.load.bottleneck import Sides, client_bound_advice
+from sealbench.sweep.load.bottleneck import Sides, client_bound_advice, with_cpu_per_request
 from sealbench.sweep.load.counters import read_counts, with_counts
 from sealbench.sweep.neighbours import NeighbourLoad, with_neighbours
 from sealbench.sweep.probe import Prober, Question
@@ -21,6 +22,12 @@ from sealbench.sweep.resources import with_resources
 from sealbench.tools.base import Endpoint, Invocation, Reading, Tool, ToolParameters
 
 _IDLE_WINDOW_SECONDS = 0.3
+
+
+class Outcome(NamedTuple):
+    reading: Reading
+    # None where the tool or the server did not last.
+    sides: Sides | None = None
 
 
 @dataclass(frozen=True)
@@ -37,16 +44,21 @@ class Driver:
 
     def measure(self, parameters: ToolParameters, label: str) -> Reading:
         """A server that fails meanwhile leaves a reading with problems; one that fails before, an error."""
+        reading, sides = self.run(parameters, label)
+        return self._with_bottleneck(reading, sides) if sides else reading
+
+    def run(self, parameters: ToolParameters, label: str) -> Outcome:
         client, counters = self.attempt.bench.client, self.server.counters
+        endpoint = self._endpoint_at_speed(anew=False)
 
         def run(step: str, invocation: Invocation) -> Completed:
             done = client.run(self.tool.name, invocation).done
             self.attempt.record.keep_run(f"{label}.{step}", done)
             return done
 
-        others = NeighbourLoad(self.attempt, self.tool, self.endpoint, parameters, label)
+        others = NeighbourLoad(self.attempt, self.tool, endpoint, parameters, label)
         others.prepare(self.prober, self.question)
-        invocation = self.tool.prepare(run, self.endpoint, parameters)
+        invocation = self.tool.prepare(run, endpoint, parameters)
         counted = read_counts(self.prober, counters) if counters else None
         with Window.open(self.attempt, self.instance, label) as counting:
             before, asked_before = self.instance.usage(), client.demand()
@@ -57,40 +69,57 @@ class Driver:
                 counting.close()
         self.attempt.record.keep_run(f"{label}.measure", ran.done)
 
-        reading = self.tool.judge(ran.done, self.endpoint, parameters)
+        reading = self.tool.judge(ran.done, endpoint, parameters)
         if self.instance.failure():
-            return reading
+            return Outcome(reading)
+        if reading.problems:
+            # A machine may have slowed down since it was timed.
+            reading = self.tool.judge(ran.done, self._endpoint_at_speed(anew=True), parameters)
         if counters and counted:
             try:
                 served = read_counts(self.prober, counters).since(counted)
             except TrialError as error:
-                return replace(reading, problems=(*reading.problems, f"after the run, {error}"))
+                return Outcome(replace(reading, problems=(*reading.problems, f"after the run, {error}")))
             reading = with_counts(reading, served, parameters.in_flight)
         used = Usage(after.cpu_seconds - before.cpu_seconds, after.peak_bytes)
         reading = with_resources(reading, self.attempt.cell, self.instance, used, seconds)
         reading = with_neighbours(counting.added_to(reading), began, began + seconds, others.runs)
         if ran.cpu_seconds is None:
-            return reading
+            return Outcome(reading)
         # A tool spends the time around its load partly working and partly asleep.
         window = (seconds + (reading.seconds or seconds)) / 2
+        asked = asked.since(asked_before)
         sides = Sides(
             target=used.cpu_seconds / window,
             target_cpus=1 if self.endpoint.emulated else self.attempt.cell.vcpus,
             tool=(ran.cpu_seconds + sum(each.tool_cpu_seconds for each in others.runs)) / window,
-            tool_threads=parameters.even_threads * (1 + len(others.runs)),
+            tool_threads=parameters.workers * (1 + len(others.runs)),
             client_cpus=len(client.cores.work),
-            link=(asked.link - asked_before.link) / window,
-            emulator=(asked.vcpus - asked_before.vcpus) / window if client.emulated else None,
+            link=max(asked.link, default=0.0) / window,
+            emulator=asked.vcpus / window if client.emulated else None,
         )
-        return self._with_bottleneck(reading, sides)
+        return Outcome(reading, sides)
+
+    def _endpoint_at_speed(self, *, anew: bool) -> Endpoint:
+        """Guests are timed only where there is a sign of slowness, since that runs a command in them."""
+        host, shell = self.instance.host, self.instance.shell
+        speeds = dict.fromkeys([(shell or host).speed, self.attempt.bench.client.speed])
+        for speed in speeds:
+            if anew:
+                speed.measure()
+            elif speed.stretch > 1:
+                speed.refresh()
+        slowest = max(each.process_start for each in (host.speed, *speeds))
+        return replace(self.endpoint, process_start=slowest)
 
     def _with_bottleneck(self, reading: Reading, sides: Sides) -> Reading:
         measurement = with_samples(
             reading.measurement, [Sample(metric="client_cpu_use", unit="", value=sides.tool)]
         )
-        if advice := client_bound_advice(sides, self._target_polls):
+        polls = cache(self._target_polls)
+        if advice := client_bound_advice(sides, polls):
             changes = {"flags": (*measurement.flags, CLIENT_BOUND), "notes": (advice, *measurement.notes)}
-            measurement = measurement.model_copy(update=changes)
+            measurement = with_cpu_per_request(measurement.model_copy(update=changes), polls())
         return replace(reading, measurement=measurement)
 
     def _target_polls(self) -> bool:

@@ -9,6 +9,7 @@ from sealbench.model.trial import SATURATED, Measurement
 from sealbench.model.workload import Server
 from sealbench.runtimes.instance import Instance
 from sealbench.sweep.bench import Attempt
+from sealbench.sweep.load.bottleneck import Sides
 from sealbench.sweep.load.driver import Driver
 from sealbench.sweep.load.search import Search
 from sealbench.sweep.probe import Prober, Question, SilenceError
@@ -31,7 +32,7 @@ class Scenarios:
     _ended: str = ""
 
     def run(self, step: Step) -> None:
-        parameters = TOOLS[step.scenario.tool].resolve(step.parameters, step.name)
+        parameters = self.attempt.bench.client_size.parameters(self.attempt.cell, step)
         if self._ended:
             self._record(step, parameters, _absent(self._ended))
             return
@@ -57,6 +58,12 @@ class Scenarios:
             raise failure
         if step.curve:
             self._begun.add(step.curve)
+
+    def sides(self, step: Step, parameters: ToolParameters, label: str) -> Sides | None:
+        """How busy each side is under a run that is not recorded. A search runs at its peak."""
+        question = self._question(step, parameters)
+        self.prober.check(question, self.instance)
+        return self._driver(step, parameters, question).run(parameters, label).sides
 
     def _measure(self, step: Step, driver: Driver, parameters: ToolParameters) -> Reading:
         label = f"{len(self.attempt.record.measurements)}-{step.name[:70]}"
