@@ -13,6 +13,7 @@ from sealbench.runtimes import runtime_of
 from sealbench.runtimes.base import Site
 from sealbench.sweep.client import client_checks
 from sealbench.sweep.client_image import tool_obstacle
+from sealbench.sweep.emulation import is_emulated_host
 from sealbench.sweep.routes import route_checks
 from sealbench.sweep.targets import target_check, targets_of
 from sealbench.sweep.tee_doctor import tee_checks
@@ -38,7 +39,7 @@ def examine(site: Site) -> list[Section]:
     rig = [
         namespace_check(site.host),
         *client_checks(site),
-        kvm_check(site.host, qemu_program(site.host, site.settings)),
+        *_acceleration(site),
     ]
     return [
         Section("Building images", [_installed(site, *row) for row in BUILD_PROGRAMS.items()]),
@@ -62,6 +63,7 @@ def examine_hosts(site: Site) -> list[Section]:
             checks = _basics(there)
             if name in site.fleet.target_hosts and checks[-1].ok:
                 checks += [namespace_check(there.host), *route_checks(there), _cores(there)]
+                checks += _acceleration(there)
                 checks += twin_checks(there)
                 checks += _present_tees(there)
                 checks += noise.checks(there.host)
@@ -71,6 +73,15 @@ def examine_hosts(site: Site) -> list[Section]:
         named = [replace(check, name=f"{name}: {check.name}") for check in checks]
         sections.append(Section(f"Host {name} ({entry.ssh})", [*named, *targets]))
     return sections
+
+
+def _acceleration(site: Site) -> list[Check]:
+    checks = [kvm_check(site.host, qemu_program(site.host, site.settings))]
+    # The program that tells is compiled here.
+    if site.on("").host.which("gcc") and is_emulated_host(site):
+        detail = "this host is itself emulated, so all its results are flagged emulated"
+        checks.append(Check("processor", False, detail, "use a real machine for figures"))
+    return checks
 
 
 def _basics(site: Site) -> list[Check]:
