@@ -63,7 +63,8 @@ def examine_hosts(site: Site) -> list[Section]:
             checks = _basics(there)
             if name in site.fleet.target_hosts and checks[-1].ok:
                 checks += [namespace_check(there.host), *route_checks(there), _cores(there)]
-                checks += _acceleration(there)
+                said = {check.detail for check in checks}
+                checks += [check for check in _acceleration(there) if check.detail not in said]
                 checks += twin_checks(there)
                 checks += _present_tees(there)
                 checks += noise.checks(there.host)
@@ -78,7 +79,7 @@ def examine_hosts(site: Site) -> list[Section]:
 def _acceleration(site: Site) -> list[Check]:
     checks = [kvm_check(site.host, qemu_program(site.host, site.settings))]
     # The program that tells is compiled here.
-    if site.on("").host.which("gcc") and is_emulated_host(site):
+    if site.on("").host.which("cc") and is_emulated_host(site):
         detail = "this host is itself emulated, so all its results are flagged emulated"
         checks.append(Check("processor", False, detail, "use a real machine for figures"))
     return checks
