@@ -5,10 +5,11 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import guests, images, observer, reports
+from benchmarks import guests, images, load, observer, reports
 from benchmarks.figures import MISSED
 
 BENCHMARKS = {
+    "load": load.default_against_tuned,
     "observer": observer.throughput,
     "idle": observer.own_cpu,
     "trial": guests.trial_overhead,

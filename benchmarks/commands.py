@@ -7,11 +7,19 @@ import shlex
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import NamedTuple
 
+from sealbench.hosts import LocalHost
+from sealbench.images.builder import Builder
+from sealbench.model.settings import load_settings
 from sealbench.model.trial import Trial
+from sealbench.rig.cores import allocate, pinned_to
+from sealbench.rig.topology import read_topology
+from sealbench.runtimes.launcher import launch_argv
+from sealbench.sweep.client_image import tool_root
 
 RUNNER = str(Path(sys.executable).with_name("runner"))
 # A private network, whose processes all end with the first.
@@ -46,18 +54,26 @@ def fresh(folder: Path) -> Path:
 
 
 def redis_sweep(folder: Path, target: str, client: str, **parameters: float) -> list[str]:
-    """The command for one round of Redis GETs. It lacks only `--out`."""
+    return server_sweep(folder, "redis", "get", target, client, **parameters)
+
+
+def server_sweep(
+    folder: Path, workload: str, scenario: str, target: str, client: str, **parameters: float
+) -> list[str]:
+    """The command for one round. It lacks only `--out`."""
     plan = fresh(folder) / "plan.toml"
     plan.write_text(
-        "[parameters.redis]\n" + "".join(f"{key} = {value}\n" for key, value in parameters.items())
+        f"[parameters.{workload}]\n" + "".join(f"{key} = {value}\n" for key, value in parameters.items())
     )
-    flags = f"--workload redis --scenario get --target {target} --client {client} --rounds 1 --json"
+    flags = (
+        f"--workload {workload} --scenario {scenario} --target {target} --client {client} --rounds 1 --json"
+    )
     return [RUNNER, "sweep", str(plan), *flags.split()]
 
 
-def start_folder(folder: Path, runtime: str) -> Path:
-    """A folder in which the command that starts Redis on that runtime can be typed."""
-    (image,) = json.loads(run(RUNNER, "image", "--workload=redis", f"--runtime={runtime}", "--json"))[
+def start_folder(folder: Path, workload: str, runtime: str) -> Path:
+    """A folder in which the command that starts the workload on that runtime can be typed."""
+    (image,) = json.loads(run(RUNNER, "image", f"--workload={workload}", f"--runtime={runtime}", "--json"))[
         "images"
     ]
     start = fresh(folder)
@@ -83,3 +99,23 @@ def tool_runs(out: Path) -> list[ToolRun]:
     """Of a sweep with one trial, so far."""
     found = re.findall(r"^# .*\.([a-z-]+?)(?:-\d+)?: status 0 after (\S+) s\n(.*)\n", _commands(out), re.M)
     return [ToolRun(step, float(seconds), shlex.split(line)) for step, seconds, line in found]
+
+
+def by_hand(
+    example: Path, start: Path, tool: str, address: str, cpus: Sequence[int], steps: Sequence[list[list[str]]]
+) -> str:
+    """Starts the server of the sweep in `example` with no runner. Gives what the last step printed.
+
+    A step is commands of the tool that run at once, on `cpus`.
+    """
+    root = str(tool_root(Builder.create(load_settings()), tool).root.path)
+    server = [*pinned_to(allocate(read_topology(LocalHost()), 1, 1).target.work), *target_command(example)]
+
+    def line(step: list[list[str]]) -> str:
+        commands = [
+            shlex.join([*pinned_to(cpus), *launch_argv("image/launch", each, {}, root=root)]) for each in step
+        ]
+        return " & ".join([*commands, "wait"]) if commands[1:] else commands[0]
+
+    script = Path(__file__).with_name("by_hand.sh")
+    return run(*IN_NAMESPACES, "sh", script, address, shlex.join(server), *map(line, steps), cwd=start)

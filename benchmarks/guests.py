@@ -37,7 +37,7 @@ def trial_overhead(folder: Path) -> Iterator[Figure]:
     ]
 
     def bare() -> float:
-        return float(run(*IN_NAMESPACES, *bare_qemu, *qemu, cwd=start_folder(folder, "microvm")))
+        return float(run(*IN_NAMESPACES, *bare_qemu, *qemu, cwd=start_folder(folder, "redis", "microvm")))
 
     outside, boots = interleave(50, lambda: _seconds_outside_load(sweep, fresh(folder)), bare)
     share = paired_ratio(outside, [1.1 * boot + 0.5 for boot in boots])

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import subprocess
 import sys
 import time
@@ -10,24 +9,19 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks.commands import (
-    IN_NAMESPACES,
+    by_hand,
     figure_of,
     fresh,
     redis_sweep,
     run,
     start_folder,
-    target_command,
     tool_runs,
 )
 from benchmarks.figures import Figure, interleave, paired_ratio, under
 from sealbench.api import load
 from sealbench.hosts import LocalHost
-from sealbench.images.builder import Builder
-from sealbench.model.settings import load_settings
-from sealbench.rig.cores import allocate, pinned_to
+from sealbench.rig.cores import allocate
 from sealbench.rig.topology import read_topology
-from sealbench.runtimes.launcher import launch_argv
-from sealbench.sweep.client_image import tool_root
 
 _ROUNDS = 20
 _MARGIN = 0.02
@@ -35,15 +29,15 @@ _POLL_SECONDS = 0.25
 
 
 def throughput(folder: Path) -> Iterator[Figure]:
-    sweep = redis_sweep(folder, "native", "host", requests=200_000, warmup=0.5)
+    sweep = redis_sweep(folder, "native", "host", requests=200_000, warmup=0.5, processes=1)
 
     def through_runner(out: Path) -> float:
         run(*sweep, "--out", out)
         return figure_of(load(out).trials[0], "get", "throughput")
 
     through_runner(example := fresh(folder))
-    by_hand = _same_by_hand(example, start_folder(folder, "native"))
-    observed, plain, control = interleave(_ROUNDS, lambda: through_runner(fresh(folder)), by_hand, by_hand)
+    same = _same_by_hand(example, start_folder(folder, "redis", "native"))
+    observed, plain, control = interleave(_ROUNDS, lambda: through_runner(fresh(folder)), same, same)
     effect = paired_ratio(observed, plain)
     outcome = effect.within(1 - _MARGIN, 1 + _MARGIN)
     yield Figure(
@@ -54,21 +48,12 @@ def throughput(folder: Path) -> Iterator[Figure]:
 
 def _same_by_hand(example: Path, start: Path) -> Callable[[], float]:
     """Repeats the commands that the sweep in `example` ran, on the same cores."""
-    cores = allocate(read_topology(LocalHost()), 1, 1)
-    root = str(tool_root(Builder.create(load_settings()), "redis-benchmark").root.path)
+    cpus = allocate(read_topology(LocalHost()), 1, 1).client.work
     runs = tool_runs(example)
-    commands = [
-        [*pinned_to(cores.target.work), *target_command(example)],
-        *(
-            [*pinned_to(cores.client.work), *launch_argv("image/launch", each.argv, {}, root=root)]
-            for each in runs
-        ),
-    ]
     address = runs[0].argv[runs[0].argv.index("-h") + 1]
-    script = Path(__file__).with_name("redis_by_hand.sh")
 
     def measure() -> float:
-        printed = run(*IN_NAMESPACES, "sh", script, address, *map(shlex.join, commands), cwd=start)
+        printed = by_hand(example, start, "redis-benchmark", address, cpus, [[each.argv] for each in runs])
         return float(re.findall(r"throughput summary: (\S+)", printed)[-1])
 
     return measure
