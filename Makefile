@@ -13,7 +13,7 @@ OPTIONAL_TEST_PACKAGES := chromium linux-perf uefitool-cli
 # Installing an SSH server opens a port, so that is done only on a machine that says it is for CI.
 CI_PACKAGES := openssh-server sudo
 
-.PHONY: setup demo image test lint test-slow test-hardware bench lock packages test-packages
+.PHONY: setup demo image test lint test-slow test-kvm test-hardware bench lock packages test-packages
 
 setup: $(BIN)/runner
 
@@ -36,6 +36,9 @@ lint: setup
 
 test-slow: setup test-packages
 	$(BIN)/pytest -m slow
+
+test-kvm: setup test-packages
+	$(BIN)/pytest -m kvm --durations=0 tests/kvm
 
 test-hardware: setup
 	$(BIN)/pytest -m hardware tests/hardware

@@ -1,0 +1,142 @@
+"""A host with working KVM, on a machine that has none.
+
+QEMU's emulator offers AMD's virtualisation to its guest, and Linux's KVM works on that. Guests of that
+guest go through the real KVM, vhost-net and halt polling, and KVM counts their exits. Their speed is
+the emulator's.
+"""
+
+import lzma
+import socket
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import tomli_w
+
+from sealbench.hosts import LocalHost
+from sealbench.images.builder import Builder
+from sealbench.images.cache import link_or_copy, recipe
+from sealbench.images.commands import build_command
+from sealbench.images.cpio import write_cpio
+from sealbench.images.debian import describe
+from sealbench.images.disk import write_disk
+from sealbench.images.guest_spec import SystemSpec
+from sealbench.images.linux import busybox_root
+from sealbench.images.system_disk import installed_system, unpack_system
+from sealbench.model.quantities import GIB
+from sealbench.model.settings import load_settings
+from sealbench.qemu.argv import escape
+from sealbench.qemu.installation import QEMU
+
+NAME = "lab"
+_INIT = Path(__file__).parents[1] / "kvm/init"
+_SYSTEM = SystemSpec(
+    packages=("qemu-system-x86", "ovmf", "openssh-server", "iproute2", "mount", "linux-perf"),
+    leave_out=("/usr/share/doc/*", "/usr/share/info/*", "/usr/share/locale/*", "/usr/share/man/*"),
+    masked=(),
+)
+# The cloud kernel of the guests has no KVM.
+_KERNEL = "linux-image-amd64"
+_MODULES = (
+    "virtio_pci",
+    "virtio_blk",
+    "virtio_net",
+    "crc32c_generic",
+    "ext4",
+    "kvm_amd",
+    "vhost_net",
+    "veth",
+    "bridge",
+)
+_BOOT_SECONDS = 900
+
+
+def _disk(builder):
+    system = installed_system(builder, _SYSTEM, "the KVM lab")
+
+    def build(entry):
+        with builder.cache.workspace(entry / "tree") as tree:
+            owners = unpack_system(system.path / "system.tar", tree)
+            write_disk(entry / "disk.img", tree, "lab", 2 * GIB, owners)
+        return {}
+
+    inputs = {"system": system.digest, "recipe": recipe(__file__)}
+    return builder.cache.obtain("disks", inputs, build, label="the disk of the KVM lab")
+
+
+def _kernel(builder):
+    """`vmlinuz`, and under `modules/` those that the lab loads, numbered in the order to load them."""
+    packages = [each for each in builder.archive.resolve([_KERNEL]) if each.name.startswith("linux-")]
+
+    def build(entry):
+        with builder.cache.workspace(entry / "tree") as tree:
+            builder.archive.extract(packages, tree)
+            (image,) = tree.glob("boot/vmlinuz-*")
+            release = image.name.removeprefix("vmlinuz-")
+            image.rename(entry / "vmlinuz")
+            build_command("depmod", "--basedir", tree / "usr", release)
+            plan = build_command(
+                "modprobe", "-d", tree / "usr", "-S", release, "--show-depends", "-a", *_MODULES
+            )
+            files = dict.fromkeys(
+                Path(row.split()[1]) for row in plan.splitlines() if row.startswith("insmod")
+            )
+            (entry / "modules").mkdir()
+            for number, file in enumerate(files):
+                (entry / f"modules/{number:02d}-{file.stem}").write_bytes(lzma.decompress(file.read_bytes()))
+        return {}
+
+    inputs = {"packages": describe(packages), "modules": _MODULES}
+    return builder.cache.obtain("kernels", inputs, build, label="the kernel of the KVM lab")
+
+
+def _write_initramfs(folder, builder, kernel):
+    tree = folder / "tree"
+    link_or_copy(busybox_root(builder).path, tree)
+    (tree / "init").write_bytes(_INIT.read_bytes())
+    (tree / "init").chmod(0o755)
+    (folder / "keys").mkdir()
+    for name in ("host", "user"):
+        build_command("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "keys" / name)
+    write_cpio(folder / "initrd", {"/": tree, "/modules": kernel.path / "modules", "/keys": folder / "keys"})
+
+
+def _write_hosts_file(folder, port):
+    (folder / "known_hosts").write_text(f"{NAME} {(folder / 'keys/host.pub').read_text()}")
+    (folder / "ssh_config").write_text(
+        f"HostName 127.0.0.1\nPort {port}\nHostKeyAlias {NAME}\nUser root\n"
+        f"IdentityFile {folder}/keys/user\nIdentitiesOnly yes\nIdentityAgent none\n"
+        f"UserKnownHostsFile {folder}/known_hosts\nGlobalKnownHostsFile /dev/null\n"
+    )
+    entry = {"ssh": NAME, "ssh_config": "ssh_config", "client": NAME}
+    (folder / "hosts.toml").write_text(tomli_w.dumps({"hosts": {NAME: entry}}))
+    return folder / "hosts.toml"
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def kvm_lab():
+    """Gives a hosts file in which the host NAME is its own client. The lab can reach nothing."""
+    builder = Builder.create(load_settings(), announce=print)
+    disk, kernel, port = _disk(builder), _kernel(builder), _free_port()
+    with tempfile.TemporaryDirectory(prefix="kvm-lab.") as name:
+        folder = Path(name)
+        _write_initramfs(folder, builder, kernel)
+        argv = [
+            # One CPU: emulated in parallel, Linux panics.
+            *(QEMU, "-accel", "tcg", "-cpu", "EPYC,+svm,+npt", "-smp", "1", "-m", "6G", "-machine", "q35"),
+            *("-nodefaults", "-no-reboot", "-display", "none"),
+            *("-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"),
+            *("-kernel", str(kernel.path / "vmlinuz"), "-initrd", str(folder / "initrd")),
+            *("-append", "console=ttyS0 quiet panic=-1 net.ifnames=0 no_timer_check mitigations=off"),
+            *("-drive", f"if=virtio,format=raw,snapshot=on,file={escape(str(disk.path / 'disk.img'))}"),
+            *("-netdev", f"user,id=net,restrict=on,hostfwd=tcp:127.0.0.1:{port}-:22"),
+            *("-device", "virtio-net-pci,netdev=net,romfile="),
+        ]
+        with LocalHost().spawn(argv) as qemu:
+            assert qemu.console.wait_for("Server listening", _BOOT_SECONDS), qemu.console.ending()
+            yield _write_hosts_file(folder, port)
