@@ -32,7 +32,8 @@ def values(tally):
 
 def count(counter, work=lambda: None):
     with ExitStack() as cleanup:
-        counter.start(cleanup)
+        counter.prepare(cleanup)
+        counter.start()
         work()
         counter.stop()
         return counter.tally()
@@ -105,6 +106,30 @@ def test_the_trace_names_the_apic_register_that_the_firmware_writes():
     assert values(tally)["mmio.0xfee00300"] >= 2
 
 
+@needs_perf
+def test_perf_counts_nothing_between_attaching_and_the_start(monkeypatch):
+    """A software event stands in for the CPU's. Each sleep is one context switch or more."""
+    monkeypatch.setattr(CpuEvents, "events", {"instructions": "context-switches:GH"})
+    naps = "for n in $(seq $1); do sleep 0.001; done; echo rested $1"
+    script = f'naps() {{ {naps}; }}; mkfifo "$1/go"; echo up; while read -r n <"$1/go"; do naps $n; done'
+    host = LocalHost()
+    with host.scratch() as folder, host.spawn(["sh", "-c", script, "sh", folder]) as napper:
+
+        def nap(times):
+            host.script('echo "$2" >"$1/go"', folder, str(times))
+            assert napper.console.wait_for(f"rested {times}$", 60)
+
+        assert napper.console.wait_for("up", 60)
+        counter = CpuEvents(host, [task.pid for task in process_tree(host, napper.pid)])
+        with ExitStack() as cleanup:
+            counter.prepare(cleanup)
+            nap(500)
+            counter.start()
+            nap(10)
+            counter.stop()
+            assert 10 <= values(counter.tally())["instructions"] < 500
+
+
 def test_a_trace_is_summed_by_reason_and_address():
     """Made-up counts, in the formats of Linux's arch/x86/kvm/trace.h."""
     tally = read_trace(
@@ -175,7 +200,7 @@ def test_a_job_that_was_mostly_missed_gets_no_count(late, kept):
     class Seven(Counter):
         metrics = ("vm_exits",)
 
-        def start(self, cleanup):
+        def start(self):
             pass
 
         def tally(self):

@@ -102,7 +102,7 @@ class Attempt:
         return self.packaged.cell
 
     @contextmanager
-    def started(
+    def booted(
         self, program: Program, image: Entry, log: str, overlay: Mapping[str, bytes] | None = None
     ) -> Iterator[Instance]:
         """Start and boot the target and its neighbours. A failure comes out with the console's end."""
@@ -141,13 +141,15 @@ class Attempt:
         return Port.for_trial(self.port.number - Port.for_trial(0).number + steps)
 
     def _boot_together(self, instance: Instance) -> None:
-        """No program starts before every guest is up, so that jobs run at the same time."""
         instance.boot()
         for each in self.neighbours:
             try:
                 each.instance.boot()
             except HostError as error:
                 raise TrialError(f"{each.name}: {each.instance.diagnose() or error}") from None
+
+    def launch(self, instance: Instance) -> None:
+        """No program starts before every guest is up, so that jobs run at the same time."""
         for each in self.neighbours:
             each.instance.launch()
         instance.launch()

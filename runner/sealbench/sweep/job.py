@@ -1,6 +1,7 @@
 """The trial of a job: a fresh start for each scenario, read from the console."""
 
 import time
+from contextlib import ExitStack
 
 from sealbench.hosts.console import Line
 from sealbench.hosts.usage import Usage
@@ -31,10 +32,16 @@ def run_job(attempt: Attempt) -> None:
 
 
 def _run_step(attempt: Attempt, step: Step, image: Entry, prefix: str) -> None:
-    with attempt.started(attempt.cell.program(step), image, f"{prefix}console.log") as instance:
-        launched = time.monotonic()
-        begin = _begin(instance, step, attempt.bench.site.plan.start_timeout)
-        with Window.open(attempt, instance, prefix.removesuffix(".")) as window:
+    with attempt.booted(attempt.cell.program(step), image, f"{prefix}console.log") as instance:
+        with ExitStack() as counting:
+            prepared = Window.prepare(attempt, instance, prefix.removesuffix("."))
+            # A guest with a shell waits to be told, so perf can attach before its job begins.
+            window = counting.enter_context(prepared) if instance.shell else None
+            attempt.launch(instance)
+            launched = time.monotonic()
+            begin = _begin(instance, step, attempt.bench.site.plan.start_timeout)
+            window = window or counting.enter_context(prepared)
+            window.open()
             instance.program_is_up()
             end = _end(instance, step)
             window.close()

@@ -26,7 +26,8 @@ def serving(attempt: Attempt, server: Server) -> Iterator[Scenarios]:
     overlay = tls_overlay() if cell.uses_tls else {}
     if overlay:
         record.findings.details["tls_key"] = KEY_KIND
-    with attempt.started(cell.programs[0], attempt.packaged.images[0], "console.log", overlay) as instance:
+    with attempt.booted(cell.programs[0], attempt.packaged.images[0], "console.log", overlay) as instance:
+        attempt.launch(instance)
         prober.wait_until_ready(question, instance, instance.started + bench.start_timeout)
         yield Scenarios(attempt, server, instance, prober)
 

@@ -37,8 +37,11 @@ class Counter(ABC):
     # Whether its figures are wrong when `start` and `stop` come late.
     needs_prompt_ends: ClassVar[bool] = True
 
+    def prepare(self, cleanup: ExitStack) -> None:  # noqa: B027
+        """Slow work that need not wait for the window."""
+
     @abstractmethod
-    def start(self, cleanup: ExitStack) -> None: ...
+    def start(self) -> None: ...
 
     def stop(self) -> None:  # noqa: B027
         """Must be quick: slow work belongs in `tally`."""

@@ -2,7 +2,6 @@
 
 import re
 import time
-from contextlib import ExitStack
 
 from sealbench.runtimes.instance import Instance
 from sealbench.sweep.counters.base import AbsentError, Counter, Tally, counts
@@ -39,7 +38,7 @@ class EnclaveTransitions(Counter):
             time.sleep(_POLL)
         return totals[number]
 
-    def start(self, cleanup: ExitStack) -> None:
+    def start(self) -> None:
         if not self._instance.console.find(STATISTICS_ARE_ON):
             raise AbsentError("only Gramine counts them, under its tunings debug and stats")
         self._earlier = len(self._totals())

@@ -1,7 +1,6 @@
 """The cheap counters of a guest: two readings each, and nothing in between."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any
 
 from sealbench.hosts import Shell
@@ -37,7 +36,7 @@ class KvmStatistics(Counter):
                 totals[_EXITS[each["name"]]] = totals.get(_EXITS[each["name"]], 0) + each["value"]
         return totals
 
-    def start(self, cleanup: ExitStack) -> None:
+    def start(self) -> None:
         if self._accelerator != "kvm":
             raise AbsentError(EMULATED)
         self._before = self._read()
@@ -75,7 +74,7 @@ class ThreadTimes(Counter):
         # By difference, since QEMU's worker threads come and go.
         return seconds | {"io": sum(task.cpu_seconds for task in whole) - sum(seconds.values())}
 
-    def start(self, cleanup: ExitStack) -> None:
+    def start(self) -> None:
         self._before = self._read()
 
     def stop(self) -> None:
@@ -94,7 +93,7 @@ class BounceBuffers(Counter):
         """Without `may_enter`, nothing runs in the guest at the start: the peak is that since boot."""
         self._shell, self._may_enter = shell, may_enter
 
-    def start(self, cleanup: ExitStack) -> None:
+    def start(self) -> None:
         if self._may_enter and not bounce.reset(self._shell):
             raise AbsentError("the guest's debugfs shows no bounce buffers")
 

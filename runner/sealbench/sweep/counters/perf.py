@@ -13,8 +13,10 @@ from sealbench.model.target import Target
 from sealbench.sweep.counters.base import AbsentError, Counter, Tally, counts
 from sealbench.sweep.counters.guest import EMULATED
 
-# perf counts while this runs, which is until a line is written to the pipe.
-_HOLD = 'mkfifo stop; exec 3<>stop; echo "@sealbench counting"; read -r _ <&3'
+_WITH_PIPES = 'cd "$1"; shift; mkfifo control ack stop; exec "$@"'
+_DISABLED = ("--delay=-1", "--control=fifo:control,ack")
+# perf stays attached while this runs, which is until a line is written to the pipe.
+_HOLD = 'exec 3<>stop; echo "@sealbench attached"; read -r _ <&3'
 _ATTACH_TIMEOUT = 30.0
 _DECODE_TIMEOUT = 1800.0
 _MOST_ADDRESSES = 10
@@ -35,14 +37,18 @@ class PerfCounter(Counter):
     @abstractmethod
     def arguments(self) -> list[str]: ...
 
-    def start(self, cleanup: ExitStack) -> None:
+    def prepare(self, cleanup: ExitStack) -> None:
         if not self._pids:
             raise AbsentError("the program ended before perf could attach")
         self.folder = cleanup.enter_context(self.host.scratch())
-        perf = ["perf", *self.arguments(), "--pid", ",".join(map(str, self._pids)), "--", "sh", "-ec", _HOLD]
-        self.process = cleanup.enter_context(self.host.spawn(["env", f"--chdir={self.folder}", *perf]))
-        if not self.process.console.wait_until(self.host.deadline(_ATTACH_TIMEOUT), "@sealbench counting"):
+        perf = ["perf", *self.arguments(), *_DISABLED, "--pid", ",".join(map(str, self._pids))]
+        argv = ["sh", "-ec", _WITH_PIPES, "sh", self.folder, *perf, "--", "sh", "-ec", _HOLD]
+        self.process = cleanup.enter_context(self.host.spawn(argv))
+        if not self.process.console.wait_until(self.host.deadline(_ATTACH_TIMEOUT), "@sealbench attached"):
             raise AbsentError(f"perf could not attach: {_gist(self.process.console.text())}")
+
+    def start(self) -> None:
+        self.host.script('echo enable 1<>"$1/control"; read -r _ <"$1/ack"', self.folder)
 
     def stop(self) -> None:
         self.host.script('echo 1<>"$1/stop"', self.folder)

@@ -49,15 +49,18 @@ class Window:
 
     @classmethod
     @contextmanager
-    def open(cls, attempt: Attempt, instance: Instance, label: str) -> Iterator["Window"]:
-        """Leaving it closes the window, unless `close` has, and reads the counters."""
+    def prepare(cls, attempt: Attempt, instance: Instance, label: str) -> Iterator["Window"]:
+        """Nothing is counted until `open`. Leaving it closes the window and reads the counters."""
         window = cls(_counters(attempt, instance), partial(attempt.record.keep, f"{label}.counters"))
         with ExitStack() as cleanup:
-            window._each(lambda counter: counter.start(cleanup))
-            window._opened = time.monotonic()
+            window._each(lambda counter: counter.prepare(cleanup))
             yield window
             window.close()
             window._each(lambda counter: window._tallies.append(counter.tally()))
+
+    def open(self) -> None:
+        self._each(lambda counter: counter.start())
+        self._opened = time.monotonic()
 
     def close(self) -> None:
         if not self._closed:

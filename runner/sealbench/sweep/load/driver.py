@@ -60,7 +60,8 @@ class Driver:
         others.prepare(self.prober, self.question)
         invocation = self.tool.prepare(run, endpoint, parameters)
         counted = read_counts(self.prober, counters) if counters else None
-        with Window.open(self.attempt, self.instance, label) as counting:
+        with Window.prepare(self.attempt, self.instance, label) as counting:
+            counting.open()
             before, asked_before = self.instance.usage(), client.demand()
             with others.running():
                 began = time.monotonic()
