@@ -3,7 +3,7 @@
 import pytest
 import tomli_w
 
-from support.cli import figures, runner, trials_in
+from support.cli import figures, runner, trials_in, write_workload
 from support.load_servers import measured
 
 pytestmark = pytest.mark.kvm
@@ -12,16 +12,43 @@ TARGETS = ("microvm", "vm", "microvm+vhost+halt-poll")
 SCENARIOS = {"redis": "get", "nginx": "1k", "kernels": "integer"}
 _SWEEP_SECONDS = 4 * 3600
 
+HANGS = """
+root.compile."/usr/bin/serve".sources = ["serve.c"]
+command = ["/usr/bin/serve"]
+server = { port = 8080, probe = { path = "/", expect = "ok" } }
+scenarios.get = { tool = "wrk", parameters = { connections = 1, duration = 10, warmup = 0 } }
+"""
+HANGS_C = r"""
+#include <netinet/in.h>
+#include <unistd.h>
+
+int main(void) {
+    static const char reply[] = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons(8080)};
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+    if (bind(listener, (void *)&address, sizeof address) || listen(listener, 16)) return 1;
+    for (char request[4096];;) {
+        int client = accept(listener, 0, 0);
+        /* A probe asks once on its connection, so only the load gets this far. */
+        for (int answered = 0; read(client, request, sizeof request) > 0; answered++) {
+            if (answered == 20) pause();
+            if (write(client, reply, sizeof reply - 1) < 0) break;
+        }
+        close(client);
+    }
+}
+"""
+
 
 def sweep(host, folder, workload, targets, **plan):
-    plan |= {"workloads": workload, "targets": list(map(host.target, targets)), "rounds": 1}
+    plan |= {"workloads": str(workload), "targets": list(map(host.target, targets)), "rounds": 1}
     (folder / "plan.toml").write_text(tomli_w.dumps(plan))
     outcome = runner(
         "sweep", folder / "plan.toml", *host.flags, "--out", folder / "out", timeout=_SWEEP_SECONDS
     )
-    trials = trials_in(folder / "out") if outcome.status < 2 else ()
-    assert [trial.problems for trial in trials] == [()] * len(targets), outcome.err
-    return outcome, trials
+    assert outcome.status < 2, outcome.err
+    print(outcome.err, outcome.out)
+    return trials_in(folder / "out")
 
 
 def test_doctor_reports_kvm(kvm_host):
@@ -37,7 +64,10 @@ def test_doctor_reports_kvm(kvm_host):
 @pytest.mark.parametrize("workload", SCENARIOS)
 def test_every_trial_is_valid_and_has_its_exits_by_reason(kvm_host, tmp_path, workload):
     scenario = SCENARIOS[workload]
-    outcome, trials = sweep(kvm_host, tmp_path, workload, TARGETS, scenarios=scenario, counters=["exits"])
+    # Counters may miss a tenth of a job, and one command takes the lab up to half a second.
+    longer = {"parameters": {"kernels": {"seconds": 20}}} if workload == "kernels" and kvm_host.name else {}
+    trials = sweep(kvm_host, tmp_path, workload, TARGETS, scenarios=scenario, counters=["exits"], **longer)
+    assert [trial.problems for trial in trials] == [()] * len(TARGETS)
     for trial in trials:
         assert trial.conditions.accelerator == "kvm"
         assert trial.conditions.client == ("" if workload == "kernels" else "vm")
@@ -48,4 +78,20 @@ def test_every_trial_is_valid_and_has_its_exits_by_reason(kvm_host, tmp_path, wo
         assert found.get("vm_exits"), measured(trial)[scenario].absent
         assert "exit_reasons" not in measured(trial)[scenario].absent
         assert sum(metric.startswith("vm_exits.") and count > 0 for metric, count in found.items()) >= 2
-    print(outcome.out)
+
+
+def test_a_client_vm_takes_several_vcpus_and_queues(kvm_host, tmp_path):
+    client = {"vcpus": 2, "queues": 2}
+    processes = {"redis": {"processes": 2}}
+    (trial,) = sweep(
+        kvm_host, tmp_path, "redis", ["native"], scenarios="get", client=client, parameters=processes
+    )
+    assert trial.problems == ()
+    assert trial.details["client"].items() >= client.items()
+    assert trial.details["client"]["vhost"] or not kvm_host.name
+
+
+def test_a_server_that_hangs_is_caught(kvm_host, tmp_path):
+    workload = write_workload(tmp_path, "hangs", HANGS, serve_c=HANGS_C)
+    (trial,) = sweep(kvm_host, tmp_path, workload, ["microvm"])
+    assert "after the run" in " ".join(trial.problems)
