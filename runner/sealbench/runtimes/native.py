@@ -46,7 +46,8 @@ class Native(Runtime):
         if own_tee(site.host).tee != target.tee:
             remedy = f"native:{target.tee} is for a host that is one; on bare metal, use vm:{target.tee}"
             return [Check("evidence", False, f"the host shows no sign of being a {target.tee} guest", remedy)]
-        problem = judge(own_evidence(site.host, site.settings, target.tee)).problem
+        # The host's certificates may be few or old. A trial completes them before it verifies.
+        problem = judge(own_evidence(site.host, site.settings, target.tee).without_certificates()).problem
         remedy = "it needs root (or sudo = true), and the TEE's guest driver or Azure's vTPM"
         return [Check("evidence", not problem, problem, remedy if problem else "")]
 

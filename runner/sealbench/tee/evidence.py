@@ -65,6 +65,9 @@ class Evidence(Stored):
         reply = (self.monitor or {}).get(command)
         return reply.get(key) if isinstance(reply, dict) else None
 
+    def without_certificates(self) -> "Evidence":
+        return self.model_copy(update={"files": {REPORT: self.files[REPORT]} if REPORT in self.files else {}})
+
     def to_files(self) -> dict[str, bytes]:
         return {RECORD: self.model_dump_json(indent=2).encode() + b"\n", **self.files}
 
