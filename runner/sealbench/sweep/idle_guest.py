@@ -30,7 +30,8 @@ def idle_guest(site: Site, target: Target) -> Iterator[LinuxInstance]:
         network = stop.enter_context(Network.create(host))
         folder = stop.enter_context(start_folder(host, image, {}))
         cores = allocate(read_topology(host), program.vcpus, 0).target
-        deadline = time.monotonic() + site.plan.start_timeout
+        host.speed.refresh()
+        deadline = time.monotonic() + host.patience(site.plan.start_timeout)
         place = Placement(network, Port.for_trial(0), cores, folder, deadline)
         guest = runtime.start(site, program, image, place, stop)
         assert isinstance(guest, LinuxInstance)

@@ -85,6 +85,7 @@ def kernel_hashes(guest: Guest, folder: Path) -> bytes:
 def launch_failure(host: Host, platform: Platform) -> str:
     """What QEMU says when it cannot start an empty guest; nothing when it can."""
     argv = qemu_argv(platform, Guest(1, 256 * MIB))
+    host.speed.refresh()
     with host.scratch() as folder, Machine.start(host, argv, folder) as machine:
         try:
             machine.connect(time.monotonic() + host.patience(_LAUNCH_SECONDS))

@@ -31,9 +31,9 @@ class EnclaveTransitions(Counter):
             self._instance.host.run(["sh", "-c", 'kill -USR1 "$1"', "sh", str(task.pid)])
 
     def _answer(self, number: int) -> tuple[str, ...]:
-        deadline = time.monotonic() + _ANSWER_TIMEOUT
+        deadline = self._instance.host.deadline(_ANSWER_TIMEOUT)
         while len(totals := self._totals()) <= number:
-            if time.monotonic() > deadline:
+            if deadline.passed():
                 raise AbsentError("Gramine printed no statistics when asked")
             time.sleep(_POLL)
         return totals[number]
