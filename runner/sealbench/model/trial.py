@@ -99,6 +99,8 @@ class Trial(Stored):
     flags: tuple[str, ...] = ()
     # What the runtime forced to differ from the workload as described.
     differences: tuple[str, ...] = ()
+    # What besides the TEE could not be made equal to the target's twin.
+    twin_differences: tuple[str, ...] = ()
     conditions: Conditions = Conditions()
     evidence: EvidenceLevel | None = None
     # Executable bytes inside the trust boundary, by part.

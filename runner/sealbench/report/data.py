@@ -138,7 +138,9 @@ def _row_record(row: Row, decision: Decision) -> Record:
         "better": cell.better,
         "lost": len(cell.lost),
         "latency_corrected": corrected.pop() if is_latency and len(corrected) == 1 else None,
-        "differences": unique(text for trial in cell.trials for text in trial.differences),
+        "differences": unique(
+            text for trial in cell.trials for text in (*trial.differences, *trial.twin_differences)
+        ),
     }
     return {key: record[key] for key in ROW_KEYS}
 

@@ -68,6 +68,8 @@ def _line(decision: Decision, report: Report, footnotes: Footnotes) -> tuple[str
     if lost := max(len(row.cell.lost) for row in decision.rows):
         reasons.append(f"{numbers.count(lost, 'invalid trial')} left out.")
     reasons += unique(f"Forced to differ: {text}" for trial in decision.trials for text in trial.differences)
+    unlike_twin = (text for trial in decision.trials for text in trial.twin_differences)
+    reasons += unique(f"Differs from its twin: {text}" for text in unlike_twin)
     cost, goals = _cost(decision, report)
     return (
         decision.target,

@@ -125,6 +125,7 @@ def remarks_section(report: Report) -> Section:
     for trial in sorted(valid, key=lambda trial: report.study.targets.index(trial.target)):
         place = (trial.workload, trial.target)
         found += [(f"differs from the workload as described: {text}", place) for text in trial.differences]
+        found += [(f"differs from its twin: {text}", place) for text in trial.twin_differences]
         for each in (each for each in trial.measurements if report.selection.has_scenario(each.scenario)):
             found += [(note, place) for note in each.notes]
             found += [

@@ -103,9 +103,13 @@ class GuestInstance(Instance):
         for tuning in self.tunings:
             if fault := tuning.fault(Running(self.guest, self.machine, self.shell)):
                 findings.problems.append(f"the tuning {tuning.name} did not take effect: {fault}")
+        if self.guest.prealloc and self.platform.prealloc:
+            findings.differences.append(
+                "prealloc changes nothing on a host with a TEE, where it is always on"
+            )
         if self.program.target.confidential:
             findings.add_evidence(self._evidence(), self.settings)
-            findings.differences += self.twin_differences
+            findings.twin_differences += self.twin_differences
         return findings
 
     def _evidence(self) -> Evidence:

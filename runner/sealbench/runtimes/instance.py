@@ -23,6 +23,7 @@ class Findings:
     flags: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     differences: list[str] = field(default_factory=list)
+    twin_differences: list[str] = field(default_factory=list)
     details: dict[str, JsonValue] = field(default_factory=dict)
     # Figures that belong to the start, beside time_to_ready.
     samples: list[Sample] = field(default_factory=list)

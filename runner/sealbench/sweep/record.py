@@ -47,6 +47,7 @@ class Record:
         own.flags += findings.flags
         own.problems += findings.problems
         own.differences += findings.differences
+        own.twin_differences += findings.twin_differences
         own.details |= findings.details
         # Of several starts, the weakest evidence speaks for the trial.
         self._levels.append(findings.evidence)

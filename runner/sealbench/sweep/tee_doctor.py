@@ -37,7 +37,7 @@ def _evidence(site: Site, tee: Tee, target: Target) -> list[Check]:
     details = findings.details.get("attestation")
     details = details if isinstance(details, dict) else {}
     digest = ", with the predicted launch digest" if details.get("measurement_checked") else ""
-    checks = [Check("evidence", True, f"a test guest booted and is {findings.evidence}{digest}")]
+    checks = [Check("evidence", True, f"a test guest earned the level `{findings.evidence}`{digest}")]
     if reason := details.get("unverified"):
         setting = tee.certificate_setting
         remedy = "sweeps run all the same, and their trials are `reported`"

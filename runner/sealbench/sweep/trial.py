@@ -61,6 +61,7 @@ def run_trial(station: Station, packaged: Packaged, slot: Slot, client_size: Cli
         differences=tuple(
             dict.fromkeys([*packaged.images[0].manifest.get("differences", []), *findings.differences])
         ),
+        twin_differences=tuple(dict.fromkeys(findings.twin_differences)),
         conditions=conditions.model_copy(
             update={
                 "accelerator": record.accelerator,

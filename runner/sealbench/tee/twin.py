@@ -22,9 +22,6 @@ def differences(host: Host, tee: VmTee, guest: Guest, own: Platform, twin: Platf
         for what, (ours, theirs) in shared.items()
         if ours != theirs
     ]
-    found.append(
-        "its twin's memory is allocated before the boot, which adds to the twin's start time and peak memory"
-    )
     if tee.private_memory:
         found += _private_memory(host, guest)
     return [*found, *tee.twin_differences(guest)]
@@ -32,7 +29,8 @@ def differences(host: Host, tee: VmTee, guest: Guest, own: Platform, twin: Platf
 
 def _private_memory(host: Host, guest: Guest) -> list[str]:
     found = [
-        "its firmware touches its memory at boot, whereas KVM maps each page of its twin at its first use"
+        "its firmware accepts its memory at boot. The twin's is allocated before the boot instead, which "
+        "adds to the twin's start time and peak memory, and KVM still maps each page at its first use"
     ]
     if guest.memory >= _SPLIT_FROM and EAGER_ACCEPT not in guest.command_line.split():
         late = format_size(guest.memory - _LOW_MEMORY)
