@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import quote
 
 import pytest
 
@@ -14,6 +13,8 @@ from sealbench.model.settings import Settings
 from sealbench.tee.attestation.vendors import Vendors
 from sealbench.tee.evidence import AMD_CERTIFICATES, INTEL_COLLATERAL, REPORT, Evidence
 from sealbench.tee.snp import certificates as amd_certificates
+from support.stand_in.amd import certificate_table
+from support.stand_in.intel import service_answers
 
 SHARED = Path(__file__).parents[3] / "shared/attestation"
 # Every certificate and all collateral there was valid on this day.
@@ -40,6 +41,13 @@ def snp_evidence(*, debug=False, **changes):
     files = {REPORT: report, AMD_CERTIFICATES: chain}
     evidence = Evidence(tee="snp", source="guest", at=THEN, nonce=report[0x50:0x90].hex(), files=files)
     return evidence.model_copy(update=changes)
+
+
+def aws_evidence():
+    """As an instance on shared tenancy gives it: with the VLEK, and without that key's issuer."""
+    report, key = shared("snp-vlek/test-vlek-report.bin"), shared("snp-vlek/test-vlek.der")
+    files = {REPORT: report, AMD_CERTIFICATES: amd_certificates.from_table(certificate_table(key))}
+    return Evidence(tee="snp", source="guest", at=THEN, nonce=report[0x50:0x90].hex(), files=files)
 
 
 def tdx_evidence(**changes):
@@ -71,26 +79,7 @@ def amd_answers(product="Milan"):
 
 
 def intel_answers():
-    parts = json.loads(shared("tdx/tdx_quote_collateral.json"))
-
-    def signed(key, part, header):
-        body = f'{{"{key}":{parts[part]},"signature":"{parts[f"{part}_signature"]}"}}'
-        return body.encode(), {header: quote(parts[f"{part}_issuer_chain"])}
-
-    return {
-        "/sgx/certification/v4/pckcrl?ca=platform&encoding=der": (
-            bytes.fromhex(parts["pck_crl"]),
-            {"SGX-PCK-CRL-Issuer-Chain": quote(parts["pck_crl_issuer_chain"])},
-        ),
-        "/tdx/certification/v4/tcb?fmspc=B0C06F000000&update=standard": signed(
-            "tcbInfo", "tcb_info", "TCB-Info-Issuer-Chain"
-        ),
-        "/tdx/certification/v4/qe/identity?update=standard": signed(
-            "enclaveIdentity", "qe_identity", "SGX-Enclave-Identity-Issuer-Chain"
-        ),
-        # Always served: without it dcap-qvl would turn to the address in Intel's root certificate.
-        "/sgx/certification/v4/rootcacrl": (parts["root_ca_crl"].encode(), {}),
-    }
+    return service_answers(json.loads(shared("tdx/tdx_quote_collateral.json")), "B0C06F000000")
 
 
 @contextmanager

@@ -23,11 +23,11 @@ class Outcome:
         return json.loads(self.out)
 
 
-def runner(*arguments, cwd=None, env=None, timeout=1200):
+def runner(*arguments, cwd=None, env=None, timeout=1200, program=RUNNER):
     """`env` adds to the environment; a value of None removes that variable."""
     variables = {**os.environ, "SEALBENCH_DEBUG": "1", **(env or {})}
     done = subprocess.run(
-        [*RUNNER, *map(str, arguments)],
+        [*program, *map(str, arguments)],
         cwd=cwd,
         env={name: str(value) for name, value in variables.items() if value is not None},
         capture_output=True,

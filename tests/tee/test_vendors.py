@@ -1,15 +1,17 @@
 """Getting certificates and collateral, from a stand-in on loopback that serves the real ones."""
 
-import struct
 from datetime import UTC, datetime
 
+import pytest
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from sealbench.tee.attestation.attest import attest
 from sealbench.tee.evidence import AMD_CERTIFICATES, INTEL_COLLATERAL, REPORT
 from sealbench.tee.snp import certificates as amd_certificates
 from support.attestation import (
+    SHARED,
     amd_answers,
+    aws_evidence,
     flipped,
     intel_answers,
     needs_evidence,
@@ -20,6 +22,7 @@ from support.attestation import (
     vendors_at,
     with_file,
 )
+from support.stand_in.amd import certificate_table
 
 pytestmark = needs_evidence
 
@@ -106,19 +109,13 @@ def test_a_changed_report_fails_and_does_not_pass_as_unverified(tmp_path):
     assert (result.finding.level, result.samples) == (None, ())
 
 
-def table(*blobs):
-    rows, offset = b"", 24 * (len(blobs) + 1)
-    for blob in blobs:
-        rows += struct.pack("<16sII", b"\x01" * 16, offset, len(blob))
-        offset += len(blob)
-    return rows + bytes(24) + b"".join(blobs)
-
-
 def test_the_hosts_own_certificates_need_no_service(tmp_path):
     issuer, root = (
         each.public_bytes(Encoding.DER) for each in amd_certificates.parse(shared("snp/cert_chain_milan"))
     )
-    offered = amd_certificates.from_table(table(root, b"other data", issuer, shared("snp/vcek_milan.der")))
+    offered = amd_certificates.from_table(
+        certificate_table(root, b"other data", issuer, shared("snp/vcek_milan.der"))
+    )
     assert (
         attest(with_file(bare_snp(), AMD_CERTIFICATES, offered), vendors_at(tmp_path)).finding.level
         == "attested"
@@ -126,7 +123,7 @@ def test_the_hosts_own_certificates_need_no_service(tmp_path):
 
 
 def test_a_lone_key_from_the_host_is_completed(tmp_path):
-    offered = amd_certificates.from_table(table(shared("snp/vcek_milan.der")))
+    offered = amd_certificates.from_table(certificate_table(shared("snp/vcek_milan.der")))
     with service(amd_answers()) as (url, asked):
         result = attest(with_file(bare_snp(), AMD_CERTIFICATES, offered), vendors_at(tmp_path, amd_kds=url))
     assert (result.finding.level, asked) == ("attested", ["/vcek/v1/Milan/cert_chain"])
@@ -136,3 +133,28 @@ def test_the_hosts_key_for_older_firmware_is_replaced(tmp_path):
     stale = with_file(bare_snp(), AMD_CERTIFICATES, snp_evidence(debug=True).files[AMD_CERTIFICATES])
     with service(amd_answers()) as (url, _):
         assert attest(stale, vendors_at(tmp_path, amd_kds=url)).finding.level == "attested"
+
+
+@pytest.mark.skipif(not (SHARED / "snp-vlek").is_dir(), reason="../shared/attestation/snp-vlek is absent")
+class TestRealAwsEvidence:
+    def finding(self, cache, evidence, issuer="SEV-VLEK-Milan"):
+        pool = amd_certificates.parse(shared("snp-vlek/milan_ask_ark_asvk.pem"))
+        named = {amd_certificates.name(each): each for each in pool}
+        chain = amd_certificates.to_pem([named[issuer], named["ARK-Milan"]])
+        with service({"/vlek/v1/Milan/cert_chain": (chain, {})}) as (url, _):
+            return attest(evidence, vendors_at(cache, amd_kds=url)).finding
+
+    def test_it_is_traced_to_amds_root(self, tmp_path):
+        assert self.finding(tmp_path, aws_evidence()).level == "attested"
+
+    def test_the_issuer_of_chip_keys_does_not_vouch_for_it(self, tmp_path):
+        assert "not signed by SEV-Milan" in self.finding(tmp_path, aws_evidence(), "SEV-Milan").problem
+
+    def test_a_changed_report_fails(self, tmp_path):
+        changed = with_file(aws_evidence(), REPORT, flipped(aws_evidence().files[REPORT], 0x90))
+        assert "signature is wrong" in self.finding(tmp_path, changed).problem
+
+    def test_an_expired_key_leaves_it_reported(self, tmp_path):
+        later = aws_evidence().model_copy(update={"at": datetime(2026, 1, 1, tzinfo=UTC)})
+        finding = self.finding(tmp_path, later)
+        assert (finding.level, "was not valid" in finding.details["unverified"]) == ("reported", True)

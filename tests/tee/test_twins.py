@@ -1,0 +1,81 @@
+"""The CPU and the memory that a guest and its twin get on stand-in hosts."""
+
+import pytest
+from sevsnpmeasure.guest import snp_calc_launch_digest
+from sevsnpmeasure.vcpu_types import cpu_sig
+
+from support.canned_host import cpuinfo
+from support.emulated_tee import option
+from support.stand_in.host import UPSTREAM, StandIn
+from support.stand_in.qemu import pairs
+from support.sweeps import TRICKS
+
+
+def amd_host(folder, family=25, model=17, **changes):
+    processor = cpuinfo("AuthenticAMD", family, model, "Stand-in for an EPYC", "svm sev sev_es sev_snp")
+    return StandIn(folder, "snp", {"/proc/cpuinfo": processor}, system_qemu=UPSTREAM, **changes)
+
+
+def lines(host, tee, **settings):
+    """The twin's and the confidential guest's."""
+    flags = ("--workload", TRICKS, "--target", f"microvm,microvm:{tee}", "--rounds", 1)
+    done = host.runner("sweep", *flags, "--dry-run", "--json", **settings)
+    return [trial["argv"] for trial in sorted(done.json["trials"], key=lambda trial: trial["target"])]
+
+
+def cpus(host, **settings):
+    return [option(argv, "-cpu")[0] for argv in lines(host, "snp", **settings)]
+
+
+@pytest.mark.parametrize(("profile", "tee"), [("snp", "snp"), ("snp", "sev"), ("upstream-tdx", "tdx")])
+def test_a_twins_memory_is_backed_before_the_boot(tmp_path, profile, tee):
+    twin, guest = lines(StandIn(tmp_path, profile, system_qemu=UPSTREAM), tee)
+    assert "prealloc=on" in option(twin, "-object")[0]
+    # Private memory lies outside this backend, which would double what the guest takes.
+    assert ("prealloc=on" in option(guest, "-object")[0]) == (tee == "sev")
+
+
+@pytest.mark.parametrize("profile", ["upstream-tdx", "ubuntu-tdx"])
+def test_a_tds_twin_lacks_what_a_td_lacks(tmp_path, profile):
+    twin, guest = lines(StandIn(tmp_path, profile), "tdx")
+    absent = ("pmu", "kvmclock", "kvm-steal-time", "kvm-asyncpf", "kvm-pv-eoi")
+    assert pairs(option(twin, "-cpu")[0]).items() >= {**dict.fromkeys(absent, "off"), "invtsc": "on"}.items()
+    assert pairs(option(twin, "-machine")[0]).items() >= {"pic": "off", "kernel-irqchip": "split"}.items()
+    assert option(twin, "-cpu") == option(guest, "-cpu")
+
+
+@pytest.mark.parametrize(
+    ("family", "model", "expected"),
+    [
+        (25, 0x01, "EPYC-Milan-v2"),
+        (25, 0x11, "EPYC-Genoa-v1"),
+        (25, 0xA0, "EPYC-Genoa-v1"),
+        (26, 0x02, "EPYC-Turin-v1"),
+    ],
+)
+def test_guests_get_the_hosts_generation(tmp_path, family, model, expected):
+    assert cpus(amd_host(tmp_path, family, model)) == [expected] * 2
+
+
+def test_a_model_that_the_firmware_refuses_gives_way_to_an_older_one(tmp_path):
+    assert cpus(amd_host(tmp_path, refused_cpus=["EPYC-Genoa-v1"])) == ["EPYC-Milan-v2"] * 2
+
+
+def test_the_setting_chooses_the_model(tmp_path):
+    chosen = "EPYC-Genoa-v1,avx512f=off"
+    assert cpus(amd_host(tmp_path), guest_cpu=chosen) == [chosen] * 2
+
+
+def test_a_chosen_model_that_does_not_start_is_not_replaced(tmp_path):
+    flags = ("--workload", TRICKS, "--target", "microvm:tdx", "--out", "out")
+    done = StandIn(tmp_path, "upstream-tdx").runner("sweep", *flags, guest_cpu="EPYC-v4")
+    assert (done.status, "change the setting `guest_cpu`" in done.err) == (2, True)
+
+
+@pytest.mark.parametrize(("chosen", "signature"), [(None, (25, 17, 0)), ("EPYC-Milan-v2", (25, 1, 1))])
+def test_the_launch_digest_follows_the_model(tmp_path, chosen, signature):
+    flags = ("--workload", TRICKS, "--runtime", "microvm", "--tee", "snp", "--json")
+    (image,) = amd_host(tmp_path).runner("image", *flags, guest_cpu=chosen).json["images"]
+    firmware = str(tmp_path / "files/usr/share/ovmf/OVMF.fd")
+    expected = snp_calc_launch_digest(1, cpu_sig(*signature), firmware, "", "", "", 1, "")
+    assert image["launch_digest"] == expected.hex()
