@@ -5,6 +5,7 @@ import re
 from support.cli import runner
 
 SLOW = {"asyncio", "cryptography", "elftools.elf.elffile", "jinja2", "matplotlib", "numpy"}
+SLOW |= {"debian", "packaging.requirements", "pefile", "rich.table", "urllib3"}
 
 
 def loaded_by(*arguments):

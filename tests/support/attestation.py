@@ -91,7 +91,7 @@ def service(answers, refusals=()):
         def do_GET(self):
             asked.append(self.path)
             status = pending.pop(0) if pending else 200 if self.path in answers else 404
-            body, headers = answers[self.path] if status == 200 else (b"", {"Retry-After": "0"})
+            body, headers = answers[self.path] if status == 200 else (b"", {"Retry-After": "1"})
             self.send_response(status)
             for name, value in (headers | {"Content-Length": len(body)}).items():
                 self.send_header(name, value)

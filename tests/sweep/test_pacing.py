@@ -34,6 +34,8 @@ def test_the_most_specific_value_wins_and_quick_ignores_them(tmp_path):
         (KERNELS + 'repetitions."kernels/integers" = 2', "unknown scenario 'integers'"),
         (KERNELS + "repetitions = 0", "repetitions"),
         (KERNELS + 'root.kernels.wheels = ["--index-url=elsewhere"]', "is not a Python package"),
+        (KERNELS + 'root.kernels.wheels = ["numpy @ file:///numpy.whl"]', "is not a Python package"),
+        (KERNELS + 'root.kernels.wheels = ["numpy=2"]', "is not a Python package"),
         ('workloads = "redis"\nrepetitions.redis = 2', "redis is a server"),
     ],
 )

@@ -1,11 +1,12 @@
 """The client VM: Debian with cloud-init, sealbench itself, and a cache to start from."""
 
 import importlib.metadata
-import re
 import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 from sealbench.images.builder import Builder
 from sealbench.images.cache import Entry, Facts, recipe
@@ -73,17 +74,19 @@ def _own_files() -> dict[str, Path]:
     }
 
 
-def _requirements() -> list[str]:
+def _required_names() -> list[str]:
     # An editable installation's metadata lags behind its checkout.
     if (project := DATA / "pyproject.toml").exists():
-        return list(read_toml(project)["project"]["dependencies"])
-    return [line for line in importlib.metadata.requires("sealbench") or [] if "extra ==" not in line]
+        lines = read_toml(project)["project"]["dependencies"]
+    else:
+        lines = importlib.metadata.requires("sealbench") or []
+    required = map(Requirement, lines)
+    return [each.name for each in required if not each.marker or each.marker.evaluate({"extra": ""})]
 
 
 def _libraries(builder: Builder, python: str) -> Entry:
     """sealbench's dependencies in the versions that run here, as wheels for the VM's Python."""
-    names = [re.split(r"[^\w.-]", line)[0] for line in _requirements()]
-    pins = sorted(f"{name}=={importlib.metadata.version(name)}" for name in names)
+    pins = sorted(f"{name}=={importlib.metadata.version(name)}" for name in _required_names())
 
     def build(entry: Path) -> Facts:
         build_command(

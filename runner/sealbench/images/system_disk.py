@@ -1,7 +1,6 @@
 """The system disk of the full guest: Debian with systemd, shared by every workload."""
 
 import os
-import re
 import tarfile
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -91,15 +90,17 @@ def installed_system(builder: Builder, spec: SystemSpec, purpose: str) -> Entry:
 
 def _write_repository(builder: Builder, packages: Sequence[Package], folder: Path) -> None:
     """An apt repository of exactly the resolved versions."""
+    from debian.deb822 import Deb822  # It takes long to load, and only a build needs it.
+
     records = builder.archive.apt("apt-cache", "show", *(f"{each.name}={each.version}" for each in packages))
     files = dict(zip((each.digest for each in packages), builder.archive.download(packages), strict=True))
     kept = []
-    for record in records.strip().split("\n\n"):
-        fields = dict(re.findall(r"^(\w+): (.*)", record, re.MULTILINE))
-        if file := files.pop(f"sha256:{fields['SHA256']}", None):
+    for record in Deb822.iter_paragraphs(records):
+        if file := files.pop(f"sha256:{record['SHA256']}", None):
             place(file, folder / file.name)
-            kept.append(record.replace(f"Filename: {fields['Filename']}", f"Filename: ./{file.name}"))
-    (folder / "Packages").write_text("\n\n".join(kept) + "\n")
+            record["Filename"] = f"./{file.name}"
+            kept.append(record.dump())
+    (folder / "Packages").write_text("\n".join(kept), encoding="utf-8")
     folder.chmod(0o755)
 
 

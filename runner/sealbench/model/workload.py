@@ -66,7 +66,14 @@ def _package_name(name: str) -> str:
 
 
 def _requirement(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9][\w.-]*(\[[\w,. -]+\])?( *[<>=!~]=? *[\w.*+!]+,?)*", text):
+    from packaging.requirements import InvalidRequirement, Requirement  # Few workloads need it.
+
+    try:
+        wanted = Requirement(text)
+    except InvalidRequirement:
+        wanted = None
+    # Only a name in the index can be held at a version. A marker would be judged for the wrong machine.
+    if not wanted or wanted.url or wanted.marker or not text.isprintable():
         raise ValueError(f"'{text}' is not a Python package: write it like 'numpy' or 'numpy==2.2.4'")
     return text
 

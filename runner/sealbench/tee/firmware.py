@@ -36,11 +36,11 @@ class Firmware:
 
     @cached_property
     def _drivers(self) -> bytes:
-        start = self.data.find(_LZMA_SECTION)
+        from uefi_firmware.uefi import GuidDefinedSection  # It takes long to load.
+
         try:
-            # The offset of the data counts from the section's header, which is 4 bytes before its GUID.
-            (offset,) = struct.unpack_from("<H", self.data, start + len(_LZMA_SECTION))
-            return lzma.LZMADecompressor(lzma.FORMAT_ALONE).decompress(self.data[start - 4 + offset :])
+            section = GuidDefinedSection(self.data[self.data.find(_LZMA_SECTION) :], large_header=False)
+            return lzma.LZMADecompressor(lzma.FORMAT_ALONE).decompress(section.data)
         except (lzma.LZMAError, struct.error):
             return self.data
 

@@ -1,23 +1,25 @@
 """AMD's certificates and Intel's collateral from the services that the user has named, with a cache."""
 
 import hashlib
-import http.client
 import os
 import re
 import time
-import urllib.error
-import urllib.request
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import urllib3
 
 from sealbench.model.settings import Settings
 from sealbench.tee.evidence import EvidenceError, UnavailableError
 
 TIMEOUT = 20.0
-_ATTEMPTS = 3
-_USUAL_WAIT = 10
-_LONGEST_WAIT = 60
+# Only a service that asks for patience is asked again.
+_RETRY = urllib3.Retry(
+    connect=0, read=0, other=0, status=2, status_forcelist=[429], backoff_factor=5, retry_after_max=60
+)
 # After a failure, the trials of the next minutes neither wait for the service nor add to its load.
 _REST = 300.0
 _LARGEST_ANSWER = 1 << 20
@@ -53,7 +55,7 @@ class Vendors:
             data = fetch(base.rstrip("/"))
             if not usable(data):
                 raise EvidenceError("what it sent has expired, or this machine's clock is wrong")
-        except (OSError, ValueError, http.client.HTTPException, EvidenceError) as error:
+        except (OSError, ValueError, EvidenceError) as error:
             # This text goes into the results, and an address may hold a password.
             cause = re.sub(r"\S*(://|@)\S*", "its address", one_line(error))
             reason = f"the service in {setting} failed: {cause or 'no answer'}"
@@ -72,17 +74,29 @@ def one_line(error: Exception) -> str:
     return " ".join(str(error).partition("Stack backtrace")[0].split())[:300]
 
 
-def download(url: str, attempts: int = _ATTEMPTS) -> bytes:
+def download(url: str) -> bytes:
     try:
-        with urllib.request.urlopen(url, timeout=TIMEOUT) as answer:
-            return bytes(answer.read(_LARGEST_ANSWER))
-    except urllib.error.HTTPError as error:
-        error.close()
-        if error.code in (400, 404):
-            raise NotFoundError(f"the service answers {error.code}") from None
-        asked = error.headers.get("Retry-After", "")
-        wait = int(asked) if asked.isdigit() else _USUAL_WAIT
-        if error.code != 429 or attempts == 1 or wait > _LONGEST_WAIT:
-            raise
-    time.sleep(wait)
-    return download(url, attempts - 1)
+        answer = _pool(url).request("GET", url, retries=_RETRY, timeout=TIMEOUT, preload_content=False)
+        with answer:
+            if answer.status in (400, 404):
+                raise NotFoundError(f"the service answers {answer.status}")
+            if answer.status != 200:
+                raise EvidenceError(f"it answers {answer.status} {answer.reason}")
+            return answer.read(_LARGEST_ANSWER)
+    except urllib3.exceptions.HTTPError as error:
+        # urllib3's own words name the host and the chip, and those of the first cause do not.
+        cause: BaseException = getattr(error, "reason", None) or error
+        while earlier := cause.__cause__ or cause.__context__:
+            cause = earlier
+        raise EvidenceError(str(cause)) from None
+
+
+def _pool(url: str) -> urllib3.PoolManager:
+    """urllib3 does not read https_proxy and no_proxy itself."""
+    address = urlsplit(url)
+    proxy = getproxies().get(address.scheme)
+    if not proxy or proxy_bypass(address.netloc):
+        return urllib3.PoolManager()
+    through = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
+    login = urllib3.make_headers(proxy_basic_auth=unquote(through.auth)) if through.auth else None
+    return urllib3.ProxyManager(through.url, proxy_headers=login)
