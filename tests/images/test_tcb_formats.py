@@ -11,6 +11,7 @@ import pytest
 
 from sealbench.hosts import LocalHost
 from sealbench.images.cache import Cache
+from sealbench.images.elf import code_bytes, read_elf
 from sealbench.images.tcb import firmware_code_bytes, program_code_bytes
 from sealbench.images.tcb_formats import firmware_code, linux_code, program_code
 from sealbench.model.errors import SealbenchError
@@ -81,6 +82,10 @@ def firmware_bytes(tmp_path, firmware, qemu=QEMU):
 def test_padding_and_data_do_not_count(elf, pe):
     assert code_sections(elf) == code_sections(pe) == [65536 + 500]
     assert program_code_bytes(elf) == program_code_bytes(pe) == CODE
+
+
+def test_roots_and_enclaves_are_counted_like_kernels(elf):
+    assert code_bytes(elf) == read_elf(elf).code_bytes == CODE
 
 
 def test_a_real_program_has_the_code_that_objdump_lists():

@@ -1,5 +1,7 @@
 """What an ELF file needs in order to load, and how much code it holds."""
 
+import io
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -10,6 +12,10 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.constants import P_FLAGS, SH_FLAGS
 
 from sealbench.model.errors import SealbenchError
+
+ELF_MAGIC = b"\x7fELF"
+# Linkers fill with int3, nop or zero, and flash with ones. The few bytes between functions stay counted.
+_FILLERS = [re.compile(byte * 256 + b"+") for byte in (b"\xcc", b"\x90", b"\x00", b"\xff")]
 
 Fact = TypeVar("Fact")
 
@@ -49,7 +55,7 @@ def read_elf(path: Path) -> Elf | None:
 
 def _read(path: Path, find: Callable[[Any], Fact]) -> Fact | None:
     with path.open("rb") as file:
-        if file.read(4) != b"\x7fELF":
+        if file.read(4) != ELF_MAGIC:
             return None
         try:
             return find(_parser()(file))
@@ -82,12 +88,33 @@ def _describe(elf: Any) -> Elf:
     )
 
 
+def unpadded(code: bytes) -> int:
+    return len(code) - sum(len(run) for filler in _FILLERS for run in filler.findall(code))
+
+
 def _code_bytes(elf: Any) -> int:
-    # Sections where there are any: a segment also holds padding, and often read-only data.
-    sections = [each["sh_size"] for each in elf.iter_sections() if each["sh_flags"] & SH_FLAGS.SHF_EXECINSTR]
-    if sections:
-        return int(sum(sections))
-    return sum(each["p_filesz"] for each in elf.iter_segments("PT_LOAD") if each["p_flags"] & P_FLAGS.PF_X)
+    # Sections where there are any: a segment often holds read-only data too.
+    spans = [
+        (each["sh_offset"], each["sh_size"])
+        for each in elf.iter_sections()
+        if each["sh_flags"] & SH_FLAGS.SHF_EXECINSTR and each["sh_type"] != "SHT_NOBITS"
+    ] or [
+        (each["p_offset"], each["p_filesz"])
+        for each in elf.iter_segments("PT_LOAD")
+        if each["p_flags"] & P_FLAGS.PF_X
+    ]
+    total = 0
+    for offset, size in spans:
+        if offset + size > elf.stream_len:
+            raise ELFError("its code is cut short")
+        elf.stream.seek(offset)
+        total += unpadded(elf.stream.read(size))
+    return total
+
+
+def elf_code(data: bytes) -> int:
+    """Raises ELFError for a damaged file."""
+    return _code_bytes(_parser()(io.BytesIO(data)))
 
 
 def code_bytes(path: Path) -> int:

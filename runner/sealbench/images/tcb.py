@@ -26,7 +26,7 @@ def remembered(
     store: Cache, inputs: Mapping[str, object], measure: Callable[[], dict[str, int]]
 ) -> dict[str, int]:
     """A measurement that is taken once for these inputs."""
-    method = recipe(__file__, "tcb_formats.py", "tcb_linux.py")
+    method = recipe(__file__, "elf.py", "tcb_formats.py", "tcb_linux.py")
     entry = store.obtain("code", {**inputs, "recipe": method}, lambda folder: {"code": measure()})
     return dict(entry.manifest["code"])
 

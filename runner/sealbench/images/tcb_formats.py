@@ -5,23 +5,19 @@ Each function raises ValueError for bytes that it cannot account for: too small 
 
 import io
 import lzma
-import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import lz4.block
 import zstandard
 from elftools.common.exceptions import ELFError
-from elftools.elf.constants import P_FLAGS, SH_FLAGS
 
-ELF_MAGIC = b"\x7fELF"
-# Linkers fill with int3, nop or zero, and flash with ones. The few bytes between functions stay counted.
-_PADDING = re.compile(rb"\xcc{256,}|\x90{256,}|\x00{256,}|\xff{256,}")
+from sealbench.images.elf import ELF_MAGIC, elf_code, unpadded
+
 _DAMAGE = (ELFError, struct.error, lzma.LZMAError, zstandard.ZstdError, lz4.block.LZ4BlockError)
 
 _PE_CODE = 0x20
-_PE_SECTION = struct.Struct("<8xIIII12xI")
 _TE_HEADER_SIZE = 40
 _LZ4_BLOCK_SIZE = 8 << 20
 # From the UEFI Platform Initialization specification.
@@ -31,13 +27,9 @@ _CONTAINER_SECTIONS = (0x01, 0x02, 0x17)
 _RESET_VECTOR_FILE = bytes.fromhex("2e06a01b79c782458566336ae8f78f09")
 
 
-def unpadded(code: bytes) -> int:
-    return len(_PADDING.sub(b"", code))
-
-
 def program_code(data: bytes) -> int:
     """ELF, PE, or the shortened PE that firmware uses (TE)."""
-    readers = {ELF_MAGIC: _elf_code, b"MZ": _pe_code, b"VZ": _te_code}
+    readers = {ELF_MAGIC: elf_code, b"MZ": _pe_code, b"VZ": _te_code}
     for magic, reader in readers.items():
         if data.startswith(magic):
             try:
@@ -53,43 +45,38 @@ def _span(data: bytes, offset: int, size: int) -> bytes:
     return data[offset : offset + size]
 
 
-def _elf_code(data: bytes) -> int:
-    from elftools.elf.elffile import ELFFile  # It takes long to load, and counts are cached.
-
-    elf: Any = ELFFile(io.BytesIO(data))
-    spans = [
-        (each["sh_offset"], each["sh_size"])
-        for each in elf.iter_sections()
-        if each["sh_flags"] & SH_FLAGS.SHF_EXECINSTR and each["sh_type"] != "SHT_NOBITS"
-    ] or [
-        (each["p_offset"], each["p_filesz"])
-        for each in elf.iter_segments("PT_LOAD")
-        if each["p_flags"] & P_FLAGS.PF_X
-    ]
-    return sum(unpadded(_span(data, *span)) for span in spans)
-
-
 def _pe_code(data: bytes) -> int:
-    (header,) = struct.unpack_from("<I", data, 0x3C)
-    signature, count, options_size, code_address = struct.unpack_from("<4s2xH12xH22xI", data, header)
-    if signature != b"PE\0\0":
-        raise ValueError("it has no PE header")
-    return _code_sections(data, header + 24 + options_size, count, code_address, 0)
+    import pefile  # It takes long to load, and counts are cached.
+
+    try:
+        pe = pefile.PE(data=data, fast_load=True)
+    except pefile.PEFormatError as error:
+        raise ValueError(f"it is damaged ({error.value})") from None
+    # pefile stops at a section that it cannot read.
+    if len(pe.sections) != pe.FILE_HEADER.NumberOfSections:
+        raise ValueError("its table of sections is damaged")
+    return _code_sections(data, pe.sections, pe.OPTIONAL_HEADER.BaseOfCode, 0)
 
 
 def _te_code(data: bytes) -> int:
+    """A PE file's sections behind a shorter header, which pefile does not know."""
+    import pefile
+
     count, stripped, code_address = struct.unpack_from("<4xBxH4xI", data)
-    return _code_sections(data, _TE_HEADER_SIZE, count, code_address, _TE_HEADER_SIZE - stripped)
+    sections = [pefile.Structure(pefile.PE.__IMAGE_SECTION_HEADER_format__) for _ in range(count)]
+    for index, section in enumerate(sections):
+        section.__unpack__(_span(data, _TE_HEADER_SIZE + index * section.sizeof(), section.sizeof()))
+    return _code_sections(data, sections, code_address, _TE_HEADER_SIZE - stripped)
 
 
-def _code_sections(data: bytes, table: int, count: int, code_address: int, shift: int) -> int:
-    rows = _PE_SECTION.iter_unpack(_span(data, table, count * _PE_SECTION.size))
-    # Unikraft marks every section as executable data, so that only the header shows which is the code.
-    return sum(
-        unpadded(_span(data, offset + shift, min(loaded or stored, stored)))
-        for loaded, address, stored, offset, flags in rows
-        if flags & _PE_CODE or address == code_address
-    )
+def _code_sections(data: bytes, sections: Iterable[Any], code_address: int, shift: int) -> int:
+    total = 0
+    for each in sections:
+        # Unikraft marks every section as executable data, so that only the header shows which is the code.
+        if each.Characteristics & _PE_CODE or each.VirtualAddress == code_address:
+            size = min(each.Misc_VirtualSize or each.SizeOfRawData, each.SizeOfRawData)
+            total += unpadded(_span(data, each.PointerToRawData + shift, size))
+    return total
 
 
 def linux_code(image: bytes) -> int:

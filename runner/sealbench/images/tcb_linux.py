@@ -12,11 +12,12 @@ from sealbench.images.cache import Cache, Entry
 from sealbench.images.commands import BUILD_TIMEOUT, build_command
 from sealbench.images.compiler import rig_programs
 from sealbench.images.digests import file_digest, walk
+from sealbench.images.elf import ELF_MAGIC
 from sealbench.images.guest_spec import system_spec
 from sealbench.images.kernel import Kernel
 from sealbench.images.linux import LAUNCHER, SYSTEM_DISK, agent_root, busybox_root
 from sealbench.images.tcb import count_code, program_code_bytes, remembered
-from sealbench.images.tcb_formats import ELF_MAGIC, linux_code, program_code
+from sealbench.images.tcb_formats import linux_code, program_code
 from sealbench.model.errors import SealbenchError
 
 _AGENT_PACKAGE = "qemu-guest-agent"
