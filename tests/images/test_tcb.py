@@ -126,7 +126,7 @@ def test_a_plain_total_is_never_printed_bare():
     native, confidential = (
         next(x for x in lines if x.startswith(f"  {t} ")) for t in ("native", "microvm:snp")
     )
-    assert re.search(r"\d \+ host", native)
+    assert re.search(r"\d +\+ host", native)
     assert "host" not in confidential
 
 

@@ -63,23 +63,21 @@ def _as_data(account: "Account") -> dict[str, object]:
     }
 
 
-def _figures(account: "Account") -> str:
-    def size(count: int) -> str:
-        return f"{f'{count / _MIB:.2f}' if count else '-':>10}"
-
-    host = "+ host" if account.target.trusts_host else ""
-    return f"{''.join(map(size, (*account.parts.values(), account.total)))} {host:6}{size(account.agent)}"
+def _row(account: "Account") -> list[str]:
+    counts = (*account.parts.values(), account.total, account.agent)
+    *trusted, agent = (f"{count / _MIB:.2f}" if count else "-" for count in counts)
+    return [str(account.target), *trusted, "+ host" if account.target.trusts_host else "", agent]
 
 
 def _print_table(accounts: list["Account"]) -> None:
-    width = max(len(name) for each in accounts for name in (f"  {each.target}", each.workload))
-    heads = "".join(f"{name:>10}" for name in (*accounts[0].parts, "total"))
+    from sealbench.report.layout import table
+
+    heading = ["target", *accounts[0].parts, "total", "", "agent"]
+    numeric = [title != "target" for title in heading]
     print("Executable code in MiB. The agent is the rig's and no part of the total.")
     for workload in dict.fromkeys(each.workload for each in accounts):
-        print(f"\n{workload:{width}}{heads}{'agent':>17}")
-        for each in accounts:
-            if each.workload == workload:
-                print(f"{f'  {each.target}':{width}}{_figures(each)}")
+        rows = [_row(each) for each in accounts if each.workload == workload]
+        print(f"\n{workload}", *table([heading, *rows], numeric), sep="\n  ")
     if any(each.target.trusts_host for each in accounts):
         print("\n+ host: the whole host is trusted too, so this total is no small TCB.")
 
