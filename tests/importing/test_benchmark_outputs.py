@@ -7,8 +7,8 @@ import pytest
 
 from sealbench.model.errors import SealbenchError
 from sealbench.sweep.importing import Labels, import_files
+from sealbench.tools import FORMATS
 from sealbench.tools.figures import UnreadableError
-from sealbench.tools.formats import FORMATS
 from sealbench.tools.job import read_output
 from support.load_outputs import PUBLIC, figures
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from sealbench.tools.formats import FORMATS
+from sealbench.tools import FORMATS
 
 OWN = Path(__file__).parents[1] / "tools" / "outputs"
 PUBLIC = Path(__file__).parents[3] / "shared" / "tool-outputs"

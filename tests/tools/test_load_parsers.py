@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 
 from sealbench.hosts import Completed
 from sealbench.model.errors import SealbenchError
-from sealbench.tools import TOOLS
+from sealbench.tools import FORMATS, TOOLS
 from sealbench.tools.base import Endpoint
 from sealbench.tools.figures import UnreadableError
-from sealbench.tools.formats import FORMATS
 from support.load_outputs import OWN, figures, only_reading, own
 
 FILES = sorted(path.name for path in OWN.iterdir() if path.stem in TOOLS)

@@ -18,8 +18,9 @@ def _wrapped(lead: str, text: str) -> str:
 def list_cells(
     workload: Workloads = None, variant: Variant = None, suite: Suite = None, as_json: Json = False
 ) -> None:
-    """List workloads by runtimes and TEEs, with the reason for each gap."""
+    """List workloads by runtimes and TEEs, with the reason for each gap, and the tools."""
     from sealbench.sweep.listing import list_workloads
+    from sealbench.tools import FORMATS, TOOLS
 
     listings = list_workloads(split_names(workload), {"variant": variant, "suite": suite}, say)
     if as_json:
@@ -28,7 +29,7 @@ def list_cells(
             for each in listings
             for target, reason in each.obstacles.items()
         ]
-        print_json({"cells": cells})
+        print_json({"cells": cells, "tools": list(TOOLS), "formats": list(FORMATS)})
         return
     everywhere = {
         target: reason
@@ -49,6 +50,9 @@ def list_cells(
     if everywhere:
         print("\nOn this machine, for every workload")
         _print_gaps(everywhere)
+    print("\nTools")
+    print(_wrapped("  for load   ", ", ".join(TOOLS)))
+    print(_wrapped("  to import  ", ", ".join(FORMATS)))
 
 
 def _print_gaps(gaps: dict[str, str]) -> None:

@@ -14,7 +14,7 @@ from sealbench.model.plan import MAX_STEPS, Plan
 from sealbench.model.quantities import parse_size
 from sealbench.model.trial import Scalar
 from sealbench.model.workload import JOB_TOOL, Grid, Scenario, Workload, fill_in
-from sealbench.tools import TOOLS
+from sealbench.tools import FORMATS, TOOLS
 from sealbench.tools.base import Tool, ToolParameters
 
 _LOAD_KEYS = ("rate", "connections")
@@ -113,11 +113,8 @@ def expand_steps(workload: Workload, plan: Plan, where: str) -> list[Step]:
 
 
 def _accepted(workload: Workload, scenario: Scenario) -> set[str]:
-    if scenario.output:
-        from sealbench.tools.formats import FORMATS  # It loads every parser.
-
-        if scenario.output not in FORMATS:
-            raise unknown("output", scenario.output, FORMATS, str(workload.folder / WORKLOAD_FILE))
+    if scenario.output and scenario.output not in FORMATS:
+        raise unknown("output", scenario.output, FORMATS, str(workload.folder / WORKLOAD_FILE))
     if scenario.tool == JOB_TOOL:
         return set(scenario.parameters)
     if scenario.tool not in TOOLS:

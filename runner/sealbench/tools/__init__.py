@@ -1,41 +1,50 @@
-"""Load tools: one module a tool, which builds its command, parses its output and judges it."""
+"""Load tools and benchmarks. Each is one module or package, and one line here.
+
+A module's `TOOL` runs it against a server, and its `FORMAT` reads its output. It may have either or both.
+"""
 
 from collections.abc import Iterator, Mapping
-from functools import cache
-from pkgutil import resolve_name
-from typing import Any
+from importlib import import_module
+from typing import Any, TypeVar
 
-from sealbench.tools.base import Tool
+from sealbench.tools.base import Format, Tool
 
-_CLASSES = {
-    "iperf3": "iperf3:Iperf3",
-    "memtier_benchmark": "memtier:Memtier",
-    "ping": "ping:Ping",
-    "redis-benchmark": "redis_benchmark:RedisBenchmark",
-    "vault-benchmark": "vault_benchmark:VaultBenchmark",
-    "vegeta": "vegeta:Vegeta",
-    "wrk": "wrk:Wrk",
-    "wrk2": "wrk2:Wrk2",
+REGISTRY = {
+    "fio": "sealbench.tools.fio",
+    "iperf3": "sealbench.tools.iperf3",
+    "lz4": "sealbench.tools.lz4",
+    "mbw": "sealbench.tools.mbw",
+    "memtier_benchmark": "sealbench.tools.memtier",
+    "npb": "sealbench.tools.npb",
+    "ping": "sealbench.tools.ping",
+    "pyperformance": "sealbench.tools.pyperformance",
+    "redis-benchmark": "sealbench.tools.redis_benchmark",
+    "tinymembench": "sealbench.tools.tinymembench",
+    "vault-benchmark": "sealbench.tools.vault_benchmark",
+    "vegeta": "sealbench.tools.vegeta",
+    "wrk": "sealbench.tools.wrk",
+    "wrk2": "sealbench.tools.wrk2",
 }
 
-
-@cache
-def _load(place: str) -> Tool[Any]:
-    tool: Tool[Any] = resolve_name(f"{__name__}.{place}")()
-    return tool
+Part = TypeVar("Part")
 
 
-class _Tools(Mapping[str, Tool[Any]]):
-    """Loads a tool's module on first use, since most commands need one or two."""
+class _Parts(Mapping[str, Part]):
+    """One attribute of the modules that have it. Each loads on first use: most commands need one or two."""
 
-    def __getitem__(self, name: str) -> Tool[Any]:
-        return _load(_CLASSES[name])
+    def __init__(self, attribute: str) -> None:
+        self._attribute = attribute
+
+    def __getitem__(self, name: str) -> Part:
+        part: Part = vars(import_module(REGISTRY[name]))[self._attribute]
+        return part
 
     def __iter__(self) -> Iterator[str]:
-        return iter(_CLASSES)
+        return (name for name in REGISTRY if name in self)
 
     def __len__(self) -> int:
-        return len(_CLASSES)
+        return sum(1 for _ in self)
 
 
-TOOLS = _Tools()
+TOOLS = _Parts[Tool[Any]]("TOOL")
+FORMATS = _Parts[Format]("FORMAT")

@@ -1,7 +1,7 @@
 """The contract that every load tool meets: command, parse, judge."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Generic, Protocol, Self, TypeVar
 
@@ -126,6 +126,18 @@ class Reading:
 
 # One invocation of a tool, which may hold several scenarios.
 Run = tuple[Reading, ...]
+
+
+@dataclass(frozen=True)
+class Format:
+    """An output that `runner import` and a job's `output` read."""
+
+    # Gives this tool's runs in a text, judged, each reading with its scenario named: none where the
+    # text is another tool's. Raises UnreadableError for a report of its own that is damaged.
+    read: Callable[[str], list[Run]]
+    # Used when --workload is not given.
+    workload: str
+    category: str
 
 
 class Tool(ABC, Generic[Parameters]):

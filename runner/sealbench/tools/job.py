@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from sealbench.model.trial import Measurement, Sample, Scalar
 from sealbench.model.workload import JOB_TOOL
+from sealbench.tools import FORMATS
 from sealbench.tools.base import Reading
-from sealbench.tools.formats import FORMATS
 from sealbench.tools.reports import only_reading
 
 BEGIN = r"@sealbench begin\s*$"

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from sealbench.hosts import Completed
 from sealbench.model.quantities import Bytes, Count, Seconds
-from sealbench.tools.base import Endpoint, Invocation, Reading, Run, Runner, ToolParameters
+from sealbench.tools.base import Endpoint, Format, Invocation, Reading, Run, Runner, ToolParameters
 from sealbench.tools.checks import SOME_ERRORS
 from sealbench.tools.figures import COUNT, NUMBER, UnreadableError
 from sealbench.tools.load import START_SECONDS, CheckedTool
@@ -101,3 +101,7 @@ class Ping(CheckedTool[PingParameters]):
         return Invocation(
             argv, timeout=2 * parameters.count * (parameters.interval + 0.01) + 2 * START_SECONDS
         )
+
+
+TOOL = Ping()
+FORMAT = Format(read_ping, "ping", "network")

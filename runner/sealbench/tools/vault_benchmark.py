@@ -7,13 +7,13 @@ from pydantic import Field
 
 from sealbench.hosts import Completed
 from sealbench.model.quantities import Bytes, Count
-from sealbench.tools.base import Endpoint, Invocation, Run, Runner
+from sealbench.tools.base import Endpoint, Format, Invocation, Run, Runner
 from sealbench.tools.checks import assess
 from sealbench.tools.embedded_json import json_objects, number, section
 from sealbench.tools.figures import COUNT, NUMBER, Figures, UnreadableError, slug
 from sealbench.tools.load import START_SECONDS, LoadParameters, LoadTool
 from sealbench.tools.reports import sections
-from sealbench.tools.vegeta_report import go_nanoseconds, report_figures
+from sealbench.tools.vegeta.report import go_nanoseconds, report_figures
 
 _NAME = "vault-benchmark"
 _TERSE_HEADING = r"^ *op +count +rate +throughput +mean +95th% +99th% +successRatio"
@@ -112,3 +112,7 @@ def _invocation(endpoint: Endpoint, parameters: VaultParameters, seconds: float)
     """
     argv = ("/usr/bin/dash", "/usr/share/vault-benchmark/run.sh", str(parameters.even_threads), configuration)
     return Invocation(argv, timeout=seconds + parameters.keys * _SECONDS_TO_SEED_A_KEY + 4 * START_SECONDS)
+
+
+TOOL = VaultBenchmark()
+FORMAT = Format(read_vault_benchmark, "vault", "network")

@@ -10,10 +10,10 @@ from sealbench.model.documents import read_text
 from sealbench.model.errors import SealbenchError, unknown
 from sealbench.model.trial import Trial
 from sealbench.sweep.importing.tables import REQUIRED, read_table
+from sealbench.tools import FORMATS
 from sealbench.tools.base import Reading, Run
 from sealbench.tools.delimited import find_table
 from sealbench.tools.figures import UnreadableError
-from sealbench.tools.formats import FORMATS
 
 # memtier_benchmark's JSON, the largest output read, grows by about 4 MB an hour.
 MAX_IMPORT_BYTES = 64 << 20

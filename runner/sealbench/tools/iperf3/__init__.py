@@ -8,8 +8,8 @@ from pydantic import Field
 
 from sealbench.hosts import Completed
 from sealbench.model.quantities import KIB, MIB, Bytes, Count
-from sealbench.tools.base import Endpoint, Invocation, Reading, Runner, ToolParameters
-from sealbench.tools.iperf3_report import read_iperf3
+from sealbench.tools.base import Endpoint, Format, Invocation, Reading, Runner, ToolParameters
+from sealbench.tools.iperf3.report import read_iperf3
 from sealbench.tools.load import PILOT_SECONDS, START_SECONDS, CheckedTool, WholeSeconds, wrong_clock
 
 # The server closes its port after each test, and opens it anew.
@@ -69,3 +69,7 @@ def _invocation(endpoint: Endpoint, parameters: Iperf3Parameters, seconds: float
         *(("--reverse",) if parameters.direction == "send" else ()),
     )
     return Invocation(argv, timeout=seconds + 2 * START_SECONDS)
+
+
+TOOL = Iperf3()
+FORMAT = Format(read_iperf3, "iperf3", "network")

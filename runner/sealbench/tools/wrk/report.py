@@ -6,41 +6,25 @@ from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from sealbench.tools.base import Run
-from sealbench.tools.checks import END_OF_RUN_SECONDS, assess
+from sealbench.tools.checks import assess
 from sealbench.tools.figures import COUNT, NUMBER, Figures, UnreadableError, slug
-
-SHORT_WINDOW = "short-latency-window"
 
 _SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
 _BYTES = {prefix: 1024.0**power for power, prefix in enumerate(("", "K", "M", "G", "T", "P"))}
-_COUNTS = {"": 1.0, "k": 1e3, "M": 1e6, "G": 1e9}
+MULTIPLES = {"": 1.0, "k": 1e3, "M": 1e6, "G": 1e9}
 # wrk notes each thread's rate this often, but only for intervals in which a reply came.
 _RATE_INTERVAL_SECONDS = 0.1
 
 _START = re.compile(r"Running +(\S{1,20}) +test +@ +(\S+)")
 _END = re.compile(rf"Requests/sec: *({NUMBER})(?:\s+Transfer/sec: *({NUMBER})([KMGTP]?)B)?")
-_WRK2_MARK = re.compile(r"Thread calibration|HdrHistogram|Req/Sec +-?nan")
-# wrk2 throws away the latencies of this first part of a longer run.
-CALIBRATION_SECONDS = 10
-_CONNECT_INTERVAL_SECONDS = 0.005
-_OVERSLEEP_SECONDS = 1.2
+WRK2_MARK = re.compile(r"Thread calibration|HdrHistogram|Req/Sec +-?nan")
 
 
 def read_wrk(text: str) -> list[Run]:
-    return [(assess(read_report(run), "wrk"),) for run in _split(text) if not _WRK2_MARK.search(run)]
+    return [(assess(read_report(run), "wrk"),) for run in split_reports(text) if not WRK2_MARK.search(run)]
 
 
-def read_wrk2(text: str) -> list[Run]:
-    runs: list[Run] = []
-    for run in filter(_WRK2_MARK.search, _split(text)):
-        # The report does not give the offered rate, but a pasted command does.
-        command = re.search(r"[ \t](?:-R|--rate)[ =]?(\d{1,12})([kKM]?)\b", run)
-        rate = int(command[1]) * int(_COUNTS[command[2].replace("K", "k")]) if command else None
-        runs.append((assess(read_paced_report(run, rate), "wrk2"),))
-    return runs
-
-
-def _split(text: str) -> Iterator[str]:
+def split_reports(text: str) -> Iterator[str]:
     """Each report, whole or not, with the lines before it. A paste may lack a report's first lines."""
     lines: list[str] = []
     started = False
@@ -85,74 +69,13 @@ def read_report(text: str) -> Figures:
     for rank, value in re.findall(r"^[ \t]*(\d{1,3}(?:\.\d+)?)% +(\S+)[ \t]*$", first_table, re.M):
         figures.percentiles[float(rank)] = seconds(value)
     figures.silence = _silence(text, figures)
-    _name(figures, "wrk")
+    name_scenario(figures, "wrk")
     return figures
 
 
-def read_paced_report(text: str, rate: int | None, calibrated_only: bool = False) -> Figures:
-    """The report of wrk2, which was asked for `rate` where that is known."""
-    figures = read_report(text)
-    figures.corrected, figures.silence = True, 0.0
-    spectrum = text.partition("Uncorrected Latency")[0].partition("Detailed Percentile spectrum")[2]
-    for milliseconds, share in re.findall(rf"^ *({NUMBER}) +([01]\.\d+) +\d+ +\S+ *$", spectrum, re.M):
-        figures.percentiles.setdefault(round(100 * float(share), 4), float(milliseconds) / 1e3)
-    if rate:
-        figures.parameters["rate"] = rate
-        figures.offered = rate
-        if calibrated_only:
-            _narrow_to_latencies(text, figures)
-        elif figures.seconds and figures.seconds > 0:
-            figures.offered *= max(0.5, 1 - _ramp_seconds(figures) / 2 / figures.seconds)
-            _excuse_late_start(figures)
-    elif figures.seconds and figures.percentiles.get(50.0, 0) > max(1.0, figures.seconds / 10):
-        figures.overload.append("the offered rate was missed: most requests queued for seconds")
-    _discount_idle_connections(figures)
-    if "Thread calibration" in text and (figures.seconds or 0) < 1.5 * CALIBRATION_SECONDS:
-        figures.flags.append(SHORT_WINDOW)
-        figures.notes.append("wrk2 drops its first 10 s of latencies, which left under 5 s of them")
-    _name(figures, "wrk2")
-    return figures
-
-
-def _name(figures: Figures, tool: str) -> None:
+def name_scenario(figures: Figures, tool: str) -> None:
     path = slug(str(figures.parameters.get("path", "")))
     figures.name_after(f"{tool}-{path}" if path else tool, tls=False)
-
-
-def _ramp_seconds(figures: Figures) -> float:
-    """Each thread opens its connections one by one, and each connection's schedule starts then."""
-    threads, connections = (int(figures.parameters.get(key, 1)) or 1 for key in ("threads", "connections"))
-    return connections / threads * _CONNECT_INTERVAL_SECONDS
-
-
-def _excuse_late_start(figures: Figures) -> None:
-    """A thread of wrk2 that is held up as it starts oversleeps by a second, and begins its schedule then."""
-    if not figures.offered or not figures.seconds or figures.latency_max is None:
-        return
-    lost = figures.seconds * (1 - figures.throughput / figures.offered)
-    # A server that fell so far behind would show it in the latencies.
-    if max(END_OF_RUN_SECONDS, 2 * figures.latency_max) < lost < _OVERSLEEP_SECONDS:
-        figures.offered = None
-        figures.notes.append("wrk2 began up to 1 s late, so its throughput is understated: run for over 10 s")
-
-
-def _narrow_to_latencies(text: str, figures: Figures) -> None:
-    """Narrow the throughput to the time that the latencies cover, which no late start reaches."""
-    recorded = re.search(rf"Total count += +({COUNT})", text)
-    window = (figures.seconds or 0) - CALIBRATION_SECONDS - _ramp_seconds(figures)
-    if recorded and window > 0 and figures.throughput > 0:
-        throughput = int(recorded[1]) / window
-        figures.bandwidth = figures.bandwidth and figures.bandwidth * throughput / figures.throughput
-        figures.throughput = throughput
-
-
-def _discount_idle_connections(figures: Figures) -> None:
-    """wrk2 counts a timeout for every connection that has sent nothing lately, even by schedule."""
-    connections = int(figures.parameters.get("connections", 0))
-    rate = int(figures.parameters.get("rate", 0)) or figures.throughput
-    if figures.timeouts and connections > rate > 0 and (figures.latency_max or math.inf) < 1:
-        figures.notes.append(f"wrk2 counted {figures.timeouts} timeouts on connections that were only idle")
-        figures.timeouts = 0
 
 
 def _read_settings(text: str, figures: Figures) -> None:
@@ -190,7 +113,7 @@ def _silence(text: str, figures: Figures) -> float:
     quick = figures.latency_mean is not None and figures.latency_mean < _RATE_INTERVAL_SECONDS
     if not match or not quick or not figures.seconds:
         return 0.0
-    while_answering = float(match[1]) * _COUNTS[match[2]] * int(figures.parameters.get("threads", 0))
+    while_answering = float(match[1]) * MULTIPLES[match[2]] * int(figures.parameters.get("threads", 0))
     if not while_answering > figures.throughput > 0:
         return 0.0
     return figures.seconds * (1 - figures.throughput / while_answering)

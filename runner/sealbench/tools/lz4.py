@@ -2,7 +2,7 @@
 
 import re
 
-from sealbench.tools.base import Run
+from sealbench.tools.base import Format, Run
 from sealbench.tools.figures import COUNT, NUMBER
 from sealbench.tools.reports import Report, named
 
@@ -20,3 +20,6 @@ def read_lz4(text: str) -> list[Run]:
             report.problems.append("the data did not survive compression and decompression")
         runs.append((report.reading(),))
     return runs
+
+
+FORMAT = Format(read_lz4, "lz4", "cpu")

@@ -8,10 +8,10 @@ from pydantic import Field
 
 from sealbench.hosts import Completed
 from sealbench.model.quantities import Bytes, Count
-from sealbench.tools.base import Endpoint, Invocation, Runner
+from sealbench.tools.base import Endpoint, Format, Invocation, Runner
 from sealbench.tools.figures import RANKS, Figures, UnreadableError
 from sealbench.tools.load import START_SECONDS, LoadTool, PacedParameters
-from sealbench.tools.memtier_report import offered_rate, read_tables
+from sealbench.tools.memtier.report import offered_rate, read_memtier, read_tables
 
 
 class MemtierParameters(PacedParameters):
@@ -95,3 +95,7 @@ def _load(endpoint: Endpoint, parameters: MemtierParameters, seconds: float) -> 
         "--distinct-client-seed",
     )
     return Invocation(argv, timeout=seconds + 2 * START_SECONDS)
+
+
+TOOL = Memtier()
+FORMAT = Format(read_memtier, "key-value", "network")

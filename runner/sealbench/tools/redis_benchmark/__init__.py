@@ -10,10 +10,10 @@ from pydantic import BeforeValidator, Field
 from sealbench.hosts import Completed
 from sealbench.model.errors import TrialError
 from sealbench.model.quantities import Bytes, Count, Seconds
-from sealbench.tools.base import Endpoint, Invocation, Runner
+from sealbench.tools.base import Endpoint, Format, Invocation, Runner
 from sealbench.tools.figures import Figures, UnreadableError
 from sealbench.tools.load import START_SECONDS, LoadParameters, LoadTool
-from sealbench.tools.redis_report import longest_silence, read_tests
+from sealbench.tools.redis_benchmark.report import longest_silence, read_redis_benchmark, read_tests
 from sealbench.tools.together import combined, shares
 
 Test = Literal[
@@ -166,3 +166,7 @@ class RedisBenchmark(LoadTool[RedisBenchmarkParameters]):
 def _connect(endpoint: Endpoint, parameters: RedisBenchmarkParameters) -> tuple[str, ...]:
     tls = ("--tls", "--insecure") if parameters.tls else ()
     return ("/usr/bin/redis-benchmark", "-h", endpoint.address, "-p", str(endpoint.port), *tls)
+
+
+TOOL = RedisBenchmark()
+FORMAT = Format(read_redis_benchmark, "redis", "network")

@@ -5,10 +5,10 @@ import re
 
 from sealbench.hosts import Completed
 from sealbench.model.quantities import Count
-from sealbench.tools.base import Endpoint, Invocation, Runner
+from sealbench.tools.base import Endpoint, Format, Invocation, Runner
 from sealbench.tools.figures import COUNT, Figures
 from sealbench.tools.load import START_SECONDS, HttpParameters, LoadTool
-from sealbench.tools.wrk_report import read_report
+from sealbench.tools.wrk.report import read_report, read_wrk
 
 
 class WrkParameters(HttpParameters):
@@ -46,3 +46,7 @@ def _invocation(endpoint: Endpoint, parameters: WrkParameters, seconds: float) -
         str(parameters.pipeline),
     )
     return Invocation(argv, timeout=seconds + 2 * START_SECONDS)
+
+
+TOOL = Wrk()
+FORMAT = Format(read_wrk, "http", "network")

@@ -1,10 +1,10 @@
 """vegeta: open-loop HTTP load, whose latencies include the wait for a free connection."""
 
 from sealbench.hosts import Completed
-from sealbench.tools.base import Endpoint, Invocation, Runner
+from sealbench.tools.base import Endpoint, Format, Invocation, Runner
 from sealbench.tools.figures import Figures, UnreadableError
 from sealbench.tools.load import START_SECONDS, LoadTool, OpenLoopParameters
-from sealbench.tools.vegeta_report import read_reports
+from sealbench.tools.vegeta.report import read_reports, read_vegeta
 
 # Ten steps a decade from 10 µs to 100 s.
 _BUCKETS = "[0," + ",".join(f"{10 ** (step / 10):.0f}us" for step in range(10, 81)) + "]"
@@ -66,3 +66,7 @@ def _invocation(endpoint: Endpoint, parameters: VegetaParameters, seconds: float
     )
     target = f"GET {parameters.url(endpoint)}\n".encode()
     return Invocation(argv, timeout=seconds + timeout + 2 * START_SECONDS, stdin=target)
+
+
+TOOL = Vegeta()
+FORMAT = Format(read_vegeta, "http", "network")

@@ -4,11 +4,11 @@ from statistics import fmean
 from typing import Any
 
 from sealbench.model.trial import Measurement, Sample, Unit
-from sealbench.tools.base import Reading, Run
+from sealbench.tools.base import Format, Reading, Run
 from sealbench.tools.embedded_json import json_objects, section
 from sealbench.tools.figures import UnreadableError, slug
 
-TOOL = "pyperformance"
+_NAME = "pyperformance"
 _METRICS: dict[str, tuple[str, Unit]] = {
     "second": ("time", "s"),
     "byte": ("memory", "B"),
@@ -48,7 +48,7 @@ def _benchmark(benchmark: dict[str, Any], common: dict[str, Any]) -> Reading:
     if kind not in _METRICS:
         raise UnreadableError(f"{name} has the unknown unit '{kind}'")
     version = metadata.get("performance_version", "")
-    measurement = Measurement(scenario=name, tool=TOOL, tool_version=str(version))
+    measurement = Measurement(scenario=name, tool=_NAME, tool_version=str(version))
     values = [value for run in runs for value in _values(run, name)]
     if not values:
         return Reading(measurement, ("it holds only calibration and warm-up, and no value",))
@@ -67,3 +67,6 @@ def _values(run: dict[str, Any], name: str) -> list[float]:
     if not isinstance(values, list) or not all(type(value) in (int, float) for value in values):
         raise UnreadableError(f"{name} has values that are not numbers")
     return values
+
+
+FORMAT = Format(read_pyperf, "pyperformance", "cpu")

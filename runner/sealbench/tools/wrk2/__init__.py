@@ -4,10 +4,11 @@ import math
 
 from sealbench.hosts import Completed
 from sealbench.model.errors import TrialError
-from sealbench.tools.base import Endpoint, Invocation, Runner
+from sealbench.tools.base import Endpoint, Format, Invocation, Runner
 from sealbench.tools.figures import Figures
 from sealbench.tools.load import START_SECONDS, LoadTool, OpenLoopParameters
-from sealbench.tools.wrk_report import CALIBRATION_SECONDS, read_paced_report, read_report
+from sealbench.tools.wrk.report import read_report
+from sealbench.tools.wrk2.report import CALIBRATION_SECONDS, read_paced_report, read_wrk2
 
 _PROGRAM = "/usr/bin/wrk2"
 # A schedule that no server keeps makes wrk2 a closed loop.
@@ -76,3 +77,7 @@ def _invocation(endpoint: Endpoint, parameters: OpenLoopParameters, seconds: flo
         parameters.url(endpoint),
     )
     return Invocation(argv, timeout=seconds + 2 * START_SECONDS)
+
+
+TOOL = Wrk2()
+FORMAT = Format(read_wrk2, "http", "network")

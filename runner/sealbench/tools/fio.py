@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sealbench.model.quantities import KIB
-from sealbench.tools.base import Reading, Run
+from sealbench.tools.base import Format, Reading, Run
 from sealbench.tools.embedded_json import json_objects, number, section
 from sealbench.tools.figures import NUMBER, PERCENTILE_METRICS, UnreadableError, slug
 from sealbench.tools.reports import Report, named, sections
@@ -136,3 +136,6 @@ def _as_json(text: str) -> dict[str, Any]:
                 for rank, value in re.findall(r"(\d{1,3}\.\d\d)th=\[ *(\d{1,15})\]", table[2])
             }
     return job
+
+
+FORMAT = Format(read_fio, "fio", "storage")

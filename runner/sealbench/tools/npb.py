@@ -2,7 +2,7 @@
 
 import re
 
-from sealbench.tools.base import Reading, Run
+from sealbench.tools.base import Format, Reading, Run
 from sealbench.tools.figures import COUNT, NUMBER, UnreadableError, slug
 from sealbench.tools.reports import Report, named, sections
 
@@ -39,3 +39,6 @@ def _read(block: str) -> Reading:
     if (verdict := field("Verification", r"[A-Z]+(?: [A-Z]+)?")) != "SUCCESSFUL":
         report.problems.append(f"its verification is {verdict}")
     return report.reading()
+
+
+FORMAT = Format(read_npb, "npb", "cpu")

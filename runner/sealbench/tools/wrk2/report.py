@@ -1,0 +1,86 @@
+"""What wrk2 adds to the report of wrk, and how its schedule distorts the figures."""
+
+import math
+import re
+
+from sealbench.tools.base import Run
+from sealbench.tools.checks import END_OF_RUN_SECONDS, assess
+from sealbench.tools.figures import COUNT, NUMBER, Figures
+from sealbench.tools.wrk.report import MULTIPLES, WRK2_MARK, name_scenario, read_report, split_reports
+
+SHORT_WINDOW = "short-latency-window"
+# wrk2 throws away the latencies of this first part of a longer run.
+CALIBRATION_SECONDS = 10
+_CONNECT_INTERVAL_SECONDS = 0.005
+_OVERSLEEP_SECONDS = 1.2
+
+
+def read_wrk2(text: str) -> list[Run]:
+    runs: list[Run] = []
+    for run in filter(WRK2_MARK.search, split_reports(text)):
+        # The report does not give the offered rate, but a pasted command does.
+        command = re.search(r"[ \t](?:-R|--rate)[ =]?(\d{1,12})([kKM]?)\b", run)
+        rate = int(command[1]) * int(MULTIPLES[command[2].replace("K", "k")]) if command else None
+        runs.append((assess(read_paced_report(run, rate), "wrk2"),))
+    return runs
+
+
+def read_paced_report(text: str, rate: int | None, calibrated_only: bool = False) -> Figures:
+    """The report of wrk2, which was asked for `rate` where that is known."""
+    figures = read_report(text)
+    figures.corrected, figures.silence = True, 0.0
+    spectrum = text.partition("Uncorrected Latency")[0].partition("Detailed Percentile spectrum")[2]
+    for milliseconds, share in re.findall(rf"^ *({NUMBER}) +([01]\.\d+) +\d+ +\S+ *$", spectrum, re.M):
+        figures.percentiles.setdefault(round(100 * float(share), 4), float(milliseconds) / 1e3)
+    if rate:
+        figures.parameters["rate"] = rate
+        figures.offered = rate
+        if calibrated_only:
+            _narrow_to_latencies(text, figures)
+        elif figures.seconds and figures.seconds > 0:
+            figures.offered *= max(0.5, 1 - _ramp_seconds(figures) / 2 / figures.seconds)
+            _excuse_late_start(figures)
+    elif figures.seconds and figures.percentiles.get(50.0, 0) > max(1.0, figures.seconds / 10):
+        figures.overload.append("the offered rate was missed: most requests queued for seconds")
+    _discount_idle_connections(figures)
+    if "Thread calibration" in text and (figures.seconds or 0) < 1.5 * CALIBRATION_SECONDS:
+        figures.flags.append(SHORT_WINDOW)
+        figures.notes.append("wrk2 drops its first 10 s of latencies, which left under 5 s of them")
+    name_scenario(figures, "wrk2")
+    return figures
+
+
+def _ramp_seconds(figures: Figures) -> float:
+    """Each thread opens its connections one by one, and each connection's schedule starts then."""
+    threads, connections = (int(figures.parameters.get(key, 1)) or 1 for key in ("threads", "connections"))
+    return connections / threads * _CONNECT_INTERVAL_SECONDS
+
+
+def _excuse_late_start(figures: Figures) -> None:
+    """A thread of wrk2 that is held up as it starts oversleeps by a second, and begins its schedule then."""
+    if not figures.offered or not figures.seconds or figures.latency_max is None:
+        return
+    lost = figures.seconds * (1 - figures.throughput / figures.offered)
+    # A server that fell so far behind would show it in the latencies.
+    if max(END_OF_RUN_SECONDS, 2 * figures.latency_max) < lost < _OVERSLEEP_SECONDS:
+        figures.offered = None
+        figures.notes.append("wrk2 began up to 1 s late, so its throughput is understated: run for over 10 s")
+
+
+def _narrow_to_latencies(text: str, figures: Figures) -> None:
+    """Narrow the throughput to the time that the latencies cover, which no late start reaches."""
+    recorded = re.search(rf"Total count += +({COUNT})", text)
+    window = (figures.seconds or 0) - CALIBRATION_SECONDS - _ramp_seconds(figures)
+    if recorded and window > 0 and figures.throughput > 0:
+        throughput = int(recorded[1]) / window
+        figures.bandwidth = figures.bandwidth and figures.bandwidth * throughput / figures.throughput
+        figures.throughput = throughput
+
+
+def _discount_idle_connections(figures: Figures) -> None:
+    """wrk2 counts a timeout for every connection that has sent nothing lately, even by schedule."""
+    connections = int(figures.parameters.get("connections", 0))
+    rate = int(figures.parameters.get("rate", 0)) or figures.throughput
+    if figures.timeouts and connections > rate > 0 and (figures.latency_max or math.inf) < 1:
+        figures.notes.append(f"wrk2 counted {figures.timeouts} timeouts on connections that were only idle")
+        figures.timeouts = 0
