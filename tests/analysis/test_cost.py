@@ -69,8 +69,9 @@ def test_points_that_do_different_work_are_priced_apart():
     assert [(cost.scenario, cost.offer.count) for cost in found] == [("get/size=1", 1), ("get/size=9", 2)]
 
 
-def test_a_search_serves_a_goal_that_is_no_stricter():
-    searched = trials(measured("get", rate(1000, "throughput_at_limit"), parameters={"limit": "p99 <= 5ms"}))
+@pytest.mark.parametrize("limit", ["p99 <= 5ms", "p99 < 5ms", "P99 ≤ 5 ms"])
+def test_a_search_serves_a_goal_that_is_no_stricter(limit):
+    searched = trials(measured("get", rate(1000, "throughput_at_limit"), parameters={"limit": limit}))
     assert offer(searched, throughput=2000, latency="p99 <= 10ms").count == 2
     assert offer(searched, throughput=2000, latency="p99 <= 1ms") is None
     assert offer(searched, throughput=2000, latency="p99.9 <= 10ms") is None

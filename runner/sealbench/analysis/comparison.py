@@ -63,8 +63,12 @@ class Comparison:
         return self.ratio.estimate.inverse() if self.cell.better == "higher" else self.ratio.estimate
 
     @property
+    def flags(self) -> tuple[str, ...]:
+        return unique([*self.cell.flags, *self.baseline.flags])
+
+    @property
     def marks(self) -> tuple[str, ...]:
-        return marks(*self.cell.flags, *self.baseline.flags)
+        return marks(*self.flags)
 
 
 def marks(*flags: str) -> tuple[str, ...]:

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from sealbench.analysis.baselines import find_target, parse_target
-from sealbench.analysis.cells import Cell, unique
-from sealbench.analysis.prices import Goal, Instance, LatencyLimit, Prices, parse_limit
+from sealbench.analysis.cells import Cell
+from sealbench.analysis.prices import Goal, Instance, Prices
 from sealbench.analysis.scenarios import LOAD_KEYS, SIZE_KEYS, is_within, without
 from sealbench.analysis.study import Study
 from sealbench.model.trial import CLIENT_BOUND, SATURATED
+from sealbench.tools.limit import Limit
 
 _MILLION, _HOUR = 1e6, 3600
 
@@ -130,13 +131,11 @@ def _usable(goal: Goal, cells: Sequence[Cell]) -> Iterator[tuple[Cell, bool]]:
                     yield cell, latency.mean.high is not None and latency.mean.high <= goal.latency.seconds
 
 
-def _was_searched_within(cell: Cell, wanted: LatencyLimit | None) -> bool:
+def _was_searched_within(cell: Cell, wanted: Limit | None) -> bool:
     if wanted is None:
         return True
     try:
-        limits = [
-            parse_limit(text) for text in unique(str(m.parameters.get("limit")) for m in cell.measurements)
-        ]
+        limits = {Limit.parse(each.parameters.get("limit")) for each in cell.distinct_setups}
     except ValueError:
         return False
     return all(limit.metric == wanted.metric and limit.seconds <= wanted.seconds for limit in limits)

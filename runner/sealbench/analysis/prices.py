@@ -1,31 +1,15 @@
 """The user's price file: machines for hire, and goals to meet. See docs/cost.md."""
 
-import re
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from sealbench.model.documents import Strict, read_toml, validate
-from sealbench.model.quantities import Bytes, Count, Seconds, parse_seconds
+from sealbench.model.quantities import Bytes, Count, Seconds
+from sealbench.tools.limit import Limit
 
 Positive = Annotated[float, Field(gt=0, strict=True)]
-
-
-class LatencyLimit(NamedTuple):
-    statistic: str
-    seconds: float
-
-    @property
-    def metric(self) -> str:
-        return "latency_" + self.statistic.replace(".", "")
-
-
-def parse_limit(text: object) -> LatencyLimit:
-    match = re.fullmatch(r"\s*(p[\d.]+|mean|max)\s*<=\s*(\S.*)", str(text))
-    if not match:
-        raise ValueError(f'{text!r} is not a latency limit: write it like "p99 <= 5ms"')
-    return LatencyLimit(match[1], parse_seconds(match[2]))
 
 
 class Instance(Strict):
@@ -41,7 +25,7 @@ class Goal(Strict):
     scenario: str
     # Requests a second.
     throughput: Positive | None = None
-    latency: Annotated[LatencyLimit, BeforeValidator(parse_limit)] | None = None
+    latency: Annotated[Limit, BeforeValidator(Limit.parse)] | None = None
     # For a job: the longest that one run may take.
     time: Annotated[Seconds, Field(gt=0)] | None = None
     # What is assumed of a machine with more cores than were measured.

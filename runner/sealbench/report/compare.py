@@ -11,7 +11,7 @@ from sealbench.analysis.quality import quality_flags
 from sealbench.analysis.study import Study
 from sealbench.model.errors import SealbenchError
 from sealbench.model.trial import CPU_PER_REQUEST
-from sealbench.report import client_limits, data, numbers, wording
+from sealbench.report import data, numbers, wording
 from sealbench.report.contents import tidy
 from sealbench.report.document import Column, Document, Footnotes, Group, Section
 from sealbench.report.results import mean_texts, ratio_texts
@@ -131,24 +131,19 @@ def _figures(pair: SideBySide) -> Section:
 def _line(comparison: Comparison, footnotes: Footnotes) -> tuple[str, ...]:
     sides = (comparison.baseline, comparison.cell)
     flags = unique(flag for side in sides for flag in (*side.flags, *quality_flags(side.observations)))
-    reasons = [*wording.comparison_reasons(comparison), *client_limits.cpu_notes(comparison)]
     return (
         comparison.cell.target,
         ",".join(str(len(side.observations)) for side in sides),
         *(mean_texts(side)[0] for side in sides),
         *ratio_texts(comparison),
-        wording.remarks(flags, reasons, footnotes),
+        wording.comparison_remarks(comparison, footnotes, flags),
     )
 
 
 def compare_json(pair: SideBySide) -> str:
     found = pair.changes
-
-    def place(cell: Cell) -> data.Record:
-        return {**cell.figure._asdict(), "target": cell.target}
-
     rows = [
-        place(each.cell)
+        data.cell_record(each.cell)
         | {"n_a": len(each.baseline.observations), "n_b": len(each.cell.observations)}
         | {"mean_a": each.baseline.mean.value, "mean_b": each.cell.mean.value}
         | data.comparison_record(each)
@@ -161,8 +156,8 @@ def compare_json(pair: SideBySide) -> str:
             "threshold": pair.threshold,
             "confidence": found.confidence,
             "regressions": len(found.regressions) + len(pair.broken),
-            "only_in_a": list(map(place, found.gone)),
-            "only_in_b": list(map(place, found.new)),
+            "only_in_a": list(map(data.cell_record, found.gone)),
+            "only_in_b": list(map(data.cell_record, found.new)),
             "provenance": [{"key": key, "a": old, "b": new} for key, old, new in changed],
         }
     )

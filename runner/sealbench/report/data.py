@@ -5,7 +5,7 @@ import io
 import json
 from collections.abc import Iterable, Mapping, Sequence
 
-from sealbench.analysis.cells import unique
+from sealbench.analysis.cells import Cell, unique
 from sealbench.analysis.comparison import Comparison
 from sealbench.analysis.control import Control
 from sealbench.analysis.cost import Cost
@@ -80,6 +80,10 @@ def sample_records(trials: Iterable[Trial]) -> list[Record]:
     return records
 
 
+def cell_record(cell: Cell) -> Record:
+    return {**cell.figure._asdict(), "target": cell.target}
+
+
 def estimate_record(name: str, estimate: Estimate | None) -> Record:
     values = (estimate.value, estimate.low, estimate.high) if estimate else (None, None, None)
     return dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
@@ -118,13 +122,12 @@ def _row_record(row: Row, decision: Decision) -> Record:
     to_native = row.to_native.ratio if row.to_native else None
     is_latency = cell.figure.metric.startswith("latency")
     record = {
-        **cell.figure._asdict(),
+        **cell_record(cell),
         **ratio_record(row.comparison),
         **estimate_record("native_ratio", to_native.estimate if to_native else None),
         **_bound_record("native_", row.to_native),
         "evidence": decision.evidence,
         "trusted_code": decision.trusted_code,
-        "target": cell.target,
         "baseline": row.baseline,
         "n": len(cell.observations),
         "mean": cell.mean.value,
@@ -206,7 +209,7 @@ def _scope_record(summary: Summary) -> Record:
 def comparison_record(comparison: Comparison) -> Record:
     return {
         **ratio_record(comparison),
-        "flags": unique([*comparison.cell.flags, *comparison.baseline.flags]),
+        "flags": comparison.flags,
         "warnings": comparison_reasons(comparison),
     }
 
@@ -226,8 +229,7 @@ def _ladder_record(ladder: Ladder) -> Record:
 
 
 def _control_record(control: Control) -> Record:
-    cell = control.comparison.cell
-    record = {**cell.figure._asdict(), "target": cell.target, **comparison_record(control.comparison)}
+    record = cell_record(control.comparison.cell) | comparison_record(control.comparison)
     return record | {"smallest_detectable": control.detectable}
 
 

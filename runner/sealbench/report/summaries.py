@@ -2,24 +2,17 @@
 
 from collections import defaultdict
 
-from sealbench.analysis.cells import unique
 from sealbench.analysis.comparability import EMULATION
-from sealbench.analysis.comparison import Comparison, marks
+from sealbench.analysis.comparison import marks
 from sealbench.analysis.control import POWER
 from sealbench.analysis.decisions import Decision
-from sealbench.report import client_limits, numbers, wording
+from sealbench.report import numbers, wording
 from sealbench.report.decision import memory_text, overhead_text, trusted_text
 from sealbench.report.document import Column, Footnotes, Group, Section, grouped
 from sealbench.report.model import Report
 from sealbench.report.results import ratio_texts
 
 _OVERHEAD = (Column("overhead", numeric=True), Column("95% CI", numeric=True))
-
-
-def _both_sides(comparison: Comparison, footnotes: Footnotes) -> str:
-    flags = unique([*comparison.cell.flags, *comparison.baseline.flags])
-    reasons = [*wording.comparison_reasons(comparison), *client_limits.cpu_notes(comparison)]
-    return wording.remarks(flags, reasons, footnotes)
 
 
 def summary_section(report: Report) -> Section:
@@ -59,7 +52,7 @@ def ladder_section(report: Report, *, brief: bool) -> Section:
                 each.cell.target,
                 *wording.overhead_texts(each),
                 wording.verdict_word(each),
-                _both_sides(each, footnotes),
+                wording.comparison_remarks(each, footnotes),
             )
             for name, each in steps
         ]
@@ -79,7 +72,7 @@ def control_section(report: Report) -> Section:
             each.comparison.cell.target,
             *ratio_texts(each.comparison),
             "-" if each.detectable is None else numbers.share(each.detectable),
-            _both_sides(each.comparison, footnotes),
+            wording.comparison_remarks(each.comparison, footnotes),
         )
         for each in report.controls
     ]

@@ -20,7 +20,7 @@ from sealbench.model.trial import (
     SIMULATED,
 )
 from sealbench.report import numbers
-from sealbench.report.client_limits import bound_meaning, bound_overhead, bound_verdict
+from sealbench.report.client_limits import bound_meaning, bound_overhead, bound_verdict, cpu_notes
 from sealbench.report.document import Footnotes
 
 OVERHEAD = (
@@ -77,6 +77,12 @@ def comparison_reasons(comparison: Comparison) -> list[str]:
     if comparison.ratio.method == "means" if comparison.ratio else not comparison.why_no_cpu_per_request:
         reasons.append("A figure of zero or less has no logarithm, so there is no interval and no verdict.")
     return reasons
+
+
+def comparison_remarks(comparison: Comparison, footnotes: Footnotes, flags: Sequence[str] = ()) -> str:
+    """For a row that stands for both sides. `flags` replace the comparison's own."""
+    reasons = [*comparison_reasons(comparison), *cpu_notes(comparison)]
+    return remarks(flags or comparison.flags, reasons, footnotes)
 
 
 def verdict_word(result: Comparison | Overhead) -> str:

@@ -13,6 +13,7 @@ COUNT = r"\d{1,18}"
 # Asked of the tools that print only the percentiles that they are asked for.
 RANKS = (1, 10, 20, 30, 40, 50, 60, 70, 75, 80, 90, 95, 97.5, 99, 99.5, 99.9, 99.99)
 PERCENTILE_METRICS = {50.0: "latency_p50", 95.0: "latency_p95", 99.0: "latency_p99", 99.9: "latency_p999"}
+USUALLY_BETTER: dict[str, Better] = {"s": "lower", "1/s": "higher", "B/s": "higher"}
 # Above TCP's first retransmission.
 SHORTEST_STALL_SECONDS = 1.5
 

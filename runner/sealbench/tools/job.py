@@ -8,12 +8,11 @@ from sealbench.model.trial import Measurement, Sample, Scalar
 from sealbench.model.workload import JOB_TOOL
 from sealbench.tools import FORMATS
 from sealbench.tools.base import Reading
+from sealbench.tools.figures import USUALLY_BETTER
 from sealbench.tools.reports import only_reading
 
 BEGIN = r"@sealbench begin\s*$"
 END = r"@sealbench (end\s*$|fail\b)"
-
-_DEFAULT_DIRECTION = {"s": "lower", "1/s": "higher", "B/s": "higher"}
 
 
 def read_job(text: str) -> Reading:
@@ -51,7 +50,7 @@ def read_output(text: str, tool: str, asked: Mapping[str, Scalar]) -> Reading:
 def _sample(fields: list[str]) -> Sample | None:
     try:
         metric, value, unit, *direction = fields
-        better = " ".join(direction) or _DEFAULT_DIRECTION.get(unit)
+        better = " ".join(direction) or USUALLY_BETTER.get(unit)
         values = {
             "metric": metric,
             "value": float(value),

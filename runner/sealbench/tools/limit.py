@@ -21,24 +21,29 @@ class Limit:
     seconds: float
 
     @classmethod
-    def parse(cls, text: str) -> "Limit":
-        match = re.fullmatch(r"\s*([a-z0-9.]+)\s*(?:<=?|≤)\s*([\d.]+\s*[a-z]+)\s*", text.lower())
-        names = ["mean", *_RANKS, "max"]
-        if not match or match[1] not in names or not parse_seconds(match[2]):
-            raise ValueError(f'{text!r} is not a limit: write it like "p99 <= 5ms", with {", ".join(names)}')
+    def parse(cls, text: object) -> "Limit":
+        match = re.fullmatch(r"\s*(p[\d.]+|mean|max)\s*(?:<=?|≤)\s*(\S.*)", str(text).lower())
+        if not match:
+            raise ValueError(f'{text!r} is not a latency limit: write it like "p99 <= 5ms"')
         return cls(match[1], parse_seconds(match[2]))
+
+    @property
+    def metric(self) -> str:
+        return "latency_" + self.statistic.replace(".", "")
 
     def latency(self, measurement: Measurement) -> float | None:
         """The figure that the limit is about. Between two known percentiles, the higher one."""
         if rank := _RANKS.get(self.statistic):
             return next((value for known, value in measurement.latency_percentiles if known >= rank), None)
-        metric = f"latency_{self.statistic}"
-        return next((sample.value for sample in measurement.samples if sample.metric == metric), None)
+        return next((sample.value for sample in measurement.samples if sample.metric == self.metric), None)
 
 
-def _checked(text: str) -> str:
-    Limit.parse(text)
+def _searchable(text: str) -> str:
+    """A search needs a statistic that every tool gives, and a time above zero with its unit."""
+    limit, names = Limit.parse(text), ["mean", *_RANKS, "max"]
+    if limit.statistic not in names or not limit.seconds or not text.rstrip()[-1].isalpha():
+        raise ValueError(f'{text!r} is not a limit: write it like "p99 <= 5ms", with {", ".join(names)}')
     return text
 
 
-LimitText = Annotated[str, AfterValidator(_checked)]
+LimitText = Annotated[str, AfterValidator(_searchable)]

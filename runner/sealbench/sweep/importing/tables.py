@@ -9,12 +9,11 @@ from dataclasses import dataclass
 from sealbench.model.trial import Better, Measurement, Sample, Trial, Unit
 from sealbench.sweep.importing.units import base_unit
 from sealbench.tools.delimited import Row, Table
-from sealbench.tools.figures import UnreadableError
+from sealbench.tools.figures import USUALLY_BETTER, UnreadableError
 
 REQUIRED = ("target", "workload", "metric", "value", "unit")
 OPTIONAL = ("scenario", "round", "better")
 DEFAULT_SCENARIO = "default"
-_USUALLY_BETTER: dict[Unit, Better] = {"s": "lower", "1/s": "higher", "B/s": "higher"}
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,7 @@ def _entry(row: Row, value: float, defaults: dict[str, str]) -> _Entry:
 def _better(text: str, unit: Unit) -> Better | None:
     match text.lower().removesuffix(" is better"):
         case "":
-            return _USUALLY_BETTER.get(unit)
+            return USUALLY_BETTER.get(unit)
         case "higher":
             return "higher"
         case "lower":

@@ -9,10 +9,10 @@ from sealbench.tools.base import Run
 from sealbench.tools.checks import assess
 from sealbench.tools.embedded_json import count, json_objects, number, section
 from sealbench.tools.figures import COUNT, NUMBER, Figures, UnreadableError
+from sealbench.tools.reports import sections
 
 _NANOSECONDS = {"ns": 1.0, "us": 1e3, "ms": 1e6, "s": 1e9, "m": 60e9, "h": 3600e9}
 _TIMEOUT = re.compile(r"timeout|deadline exceeded", re.I)
-_TEXT_START = re.compile(r"Requests +\[total, rate")
 
 
 def read_vegeta(text: str) -> list[Run]:
@@ -21,8 +21,7 @@ def read_vegeta(text: str) -> list[Run]:
 
 def read_reports(text: str) -> list[Figures]:
     reports = [report for report in json_objects(text, "status_codes") if "bytes_in" in report]
-    starts = [match.start() for match in _TEXT_START.finditer(text)]
-    reports += [_as_json(text[start:end]) for start, end in zip(starts, [*starts[1:], None], strict=False)]
+    reports += map(_as_json, sections(text, r"Requests +\[total, rate"))
     return [report_figures(report) for report in reports]
 
 
