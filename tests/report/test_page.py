@@ -12,7 +12,7 @@ import pytest
 from sealbench.analysis.prices import read_prices
 from sealbench.report.model import Options, build_report, read_folders
 from sealbench.report.plots import draw
-from sealbench.report.selection import Selection
+from sealbench.report.selection import ReportFilter
 from support.trials import series, write_folder, write_full_sweep
 
 NAME = "_$x^$ <script>document.title='ran'</script><img src=x>"
@@ -40,7 +40,7 @@ def texts(svg):
 
 @pytest.fixture(scope="module")
 def pictures(sweep, prices):
-    options = Options(selection=Selection(workloads=("redis",)), prices=read_prices(prices))
+    options = Options(selection=ReportFilter(workloads=("redis",)), prices=read_prices(prices))
     return {
         each.name: each.files["svg"] for each in draw(build_report(read_folders([sweep]), options), ["svg"])
     }
@@ -57,7 +57,7 @@ def test_every_plot_is_drawn_and_carries_the_mark(pictures):
 def test_a_target_keeps_its_colour_in_every_plot_and_under_a_filter(pictures, sweep):
     green, blue = b"#009e73", b"#0072b2"
     assert all(green in svg for svg in pictures.values())
-    options = Options(selection=Selection(workloads=("kernels",), targets=("vm:snp",)))
+    options = Options(selection=ReportFilter(workloads=("kernels",), targets=("vm:snp",)))
     overhead = draw(build_report(read_folders([sweep]), options), ["svg"])[0].files["svg"]
     assert green in overhead
     assert blue not in overhead

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from sealbench.model.errors import SealbenchError
 from sealbench.model.trial import Conditions, SweepRecord
 from sealbench.report import numbers
-from sealbench.report.document import Column, Document, Group, Section
+from sealbench.report.document import Column, Document, Group, ReportSection
 from sealbench.report.provenance import repeat_command
 from sealbench.report.terminal import print_report, render
 from support.trials import measured, rate, seconds, series, trial, write_folder, write_full_sweep
@@ -82,7 +82,7 @@ def test_the_table_fits_100_columns_without_colour(runner, tmp_path, prices, nam
 def test_long_names_are_cut_before_a_figure_is():
     figure = "0.000012345-0.000012399"
     columns = (*(Column("name") for _ in range(6)), Column("interval", numeric=True))
-    section = Section("title", columns=columns, groups=[Group("", [(*["x" * 60] * 6, figure)])])
+    section = ReportSection("title", columns=columns, groups=[Group("", [(*["x" * 60] * 6, figure)])])
     text = render(Document("title", [], [section]))
     assert (figure in text, text.count("x")) == (True, 360)
     assert max(map(cell_len, text.splitlines())) <= 100

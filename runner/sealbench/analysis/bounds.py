@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from sealbench.analysis.cells import Cell
+from sealbench.analysis.cells import ResultCell
 from sealbench.analysis.intervals import Estimate
 from sealbench.analysis.scenarios import GUESTS, RATE, coordinates
 from sealbench.model.trial import CLIENT_BOUND
@@ -23,11 +23,11 @@ class Bound:
         return 1 / self.slowdown
 
 
-def is_open_loop(cell: Cell) -> bool:
+def is_open_loop(cell: ResultCell) -> bool:
     return RATE in coordinates(cell.figure.scenario) or cell.parameter(RATE) not in ("", "0", "0.0")
 
 
-def hidden_direction(cell: Cell, baseline: Cell) -> Direction | None:
+def hidden_direction(cell: ResultCell, baseline: ResultCell) -> Direction | None:
     """The only way in which a stronger client could move the ratio, if there is only one.
 
     One client-bound trial counts for its side: it can only lower that side's mean.
@@ -38,7 +38,7 @@ def hidden_direction(cell: Cell, baseline: Cell) -> Direction | None:
     return "better" if limited[0] is cell else "worse"
 
 
-def _can_only_rise(cell: Cell) -> bool:
+def _can_only_rise(cell: ResultCell) -> bool:
     """Whether the figure would be the same or higher with a stronger client."""
     metric, setups = cell.figure.metric, cell.distinct_setups
     if cell.better != "higher":

@@ -35,7 +35,7 @@ class Figure(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Cell:
+class ResultCell:
     figure: Figure
     target: str
     better: Better | None
@@ -66,7 +66,7 @@ class Cell:
         return str(self.measurements[0].parameters.get(name, ""))
 
 
-Cells = dict[Figure, dict[str, Cell]]
+Cells = dict[Figure, dict[str, ResultCell]]
 # A figure's fields and a target. Quicker to make for every sample than a Figure.
 _Key = tuple[str, str, str, Unit, str]
 
@@ -91,12 +91,12 @@ class _Gathered:
     client_tees: set[str] = field(default_factory=set)
     client_sizes: set[tuple[str, str]] = field(default_factory=set)
 
-    def cell(self, figure: Figure, target: str, invalid: Sequence[Run]) -> Cell:
+    def cell(self, figure: Figure, target: str, invalid: Sequence[Run]) -> ResultCell:
         directions, size = self.directions - {None}, self.trials[0].conditions
         lost = [run.slot for run in invalid if _same_size(run.trial.conditions, size)]
         # A failed trial that was tried again with success leaves its round whole.
         made_good = {each.slot for each in self.observations if each.slot[1] is not None} if lost else set()
-        return Cell(
+        return ResultCell(
             figure=figure,
             target=target,
             better=directions.pop() if len(directions) == 1 else None,

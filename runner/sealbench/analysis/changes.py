@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from pydantic import JsonValue
 
-from sealbench.analysis.cells import Cell
+from sealbench.analysis.cells import ResultCell
 from sealbench.analysis.comparison import Comparison, Rules, compare
 from sealbench.analysis.intervals import corrected_confidence
 from sealbench.analysis.study import Study
@@ -19,15 +19,15 @@ class Changes:
     comparisons: list[Comparison]
     confidence: float
     # Cells that only the first sweep has, and that only the second has.
-    gone: list[Cell]
-    new: list[Cell]
+    gone: list[ResultCell]
+    new: list[ResultCell]
 
     @property
     def regressions(self) -> list[Comparison]:
         return [each for each in self.comparisons if each.outcome == "worse"]
 
 
-def changes(before: Study, after: Study, rules: Rules, wanted: Callable[[Cell], bool]) -> Changes:
+def changes(before: Study, after: Study, rules: Rules, wanted: Callable[[ResultCell], bool]) -> Changes:
     old, new = (
         {(row.cell.figure, row.cell.target): row.cell for row in study.rows(rules) if wanted(row.cell)}
         for study in (before, after)
@@ -42,7 +42,7 @@ def changes(before: Study, after: Study, rules: Rules, wanted: Callable[[Cell], 
     )
 
 
-def _in_own_folder(cell: Cell) -> Cell:
+def _in_own_folder(cell: ResultCell) -> ResultCell:
     """Round 1 of one sweep has nothing to do with round 1 of another."""
     observations = tuple(each._replace(slot=(-1, each.slot[1])) for each in cell.observations)
     return replace(cell, observations=observations, lost=tuple((-1, number) for _, number in cell.lost))

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
-from sealbench.analysis.cells import Cell
+from sealbench.analysis.cells import ResultCell
 from sealbench.analysis.scenarios import is_startup
 from sealbench.model.quantities import format_size
 
@@ -29,18 +29,18 @@ class Difference:
         return self.aspect in aspects or (self.aspect == CLIENT_SIZE and PARAMETERS in aspects)
 
 
-def _emulation(cell: Cell) -> Iterable[str]:
+def _emulation(cell: ResultCell) -> Iterable[str]:
     return ("emulated" if each.accelerator == "tcg" else "not emulated" for each in cell.distinct_conditions)
 
 
-def _correction(cell: Cell) -> Iterable[str]:
+def _correction(cell: ResultCell) -> Iterable[str]:
     known = (each.latency_corrected for each in cell.distinct_setups if each.latency_corrected is not None)
     words = ("corrected" if corrected else "uncorrected" for corrected in known)
     return words if cell.figure.metric.startswith("latency") else ()
 
 
 # For each aspect, its name in a sentence and its values in a cell. An empty value is unknown.
-_ASPECTS: dict[str, tuple[str, Callable[[Cell], Iterable[str]]]] = {
+_ASPECTS: dict[str, tuple[str, Callable[[ResultCell], Iterable[str]]]] = {
     "cpu-model": ("host CPU model", lambda cell: (c.cpu_model for c in cell.distinct_conditions)),
     "cores": ("number of cores", lambda cell: (str(c.vcpus or "") for c in cell.distinct_conditions)),
     "memory": (
@@ -64,7 +64,7 @@ EXPECTABLE = (
 )
 
 
-def differences(target: Cell, baseline: Cell) -> list[Difference]:
+def differences(target: ResultCell, baseline: ResultCell) -> list[Difference]:
     """Also finds a side that is not of one kind, as merged folders can make it."""
     found = [
         _differing(aspect, name, values(target), values(baseline))
@@ -87,7 +87,7 @@ def differences(target: Cell, baseline: Cell) -> list[Difference]:
     return [difference for difference in found if difference]
 
 
-def _round_trips(target: Cell, baseline: Cell) -> Difference | None:
+def _round_trips(target: ResultCell, baseline: ResultCell) -> Difference | None:
     if not any(each.round_trip for each in target.distinct_conditions):
         return None
     sides = [[time for t in cell.trials if (time := t.conditions.round_trip)] for cell in (target, baseline)]
@@ -101,7 +101,7 @@ def _round_trips(target: Cell, baseline: Cell) -> Difference | None:
     )
 
 
-def _values(cell: Cell, parameter: str) -> Iterable[str]:
+def _values(cell: ResultCell, parameter: str) -> Iterable[str]:
     # A run that records its threads and no number of processes was one process.
     values = (
         each.parameters.get(parameter, 1 if parameter == _PROCESSES and _THREADS in each.parameters else "")
@@ -122,7 +122,7 @@ def _differing(aspect: str, name: str, ours: Iterable[str], theirs: Iterable[str
     return Difference(aspect, f"the {name} differs ({left} against {right})")
 
 
-def _lost(cell: Cell, other: Cell) -> int:
+def _lost(cell: ResultCell, other: ResultCell) -> int:
     """Counted in the rounds that both ran, since a stopping rule gives a baseline more."""
     if not cell.lost:
         return 0

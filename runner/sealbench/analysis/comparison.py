@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from sealbench.analysis import intervals
 from sealbench.analysis.bounds import Bound, Direction, hidden_direction, proven_bound
-from sealbench.analysis.cells import Cell, unique
+from sealbench.analysis.cells import ResultCell, unique
 from sealbench.analysis.comparability import Difference, differences
 from sealbench.analysis.equal_load import CpuPerRequest, cpu_per_request
 from sealbench.analysis.intervals import CONFIDENCE, Estimate, Ratio
@@ -36,8 +36,8 @@ class Rules:
 
 @dataclass(frozen=True)
 class Comparison:
-    cell: Cell
-    baseline: Cell
+    cell: ResultCell
+    baseline: ResultCell
     ratio: Ratio | None
     verdict: Verdict | None
     withheld: tuple[Difference, ...]
@@ -75,7 +75,7 @@ def marks(*flags: str) -> tuple[str, ...]:
     return unique(mark for mark in MARKS if mark in flags)
 
 
-def compare(cell: Cell, baseline: Cell, rules: Rules) -> Comparison:
+def compare(cell: ResultCell, baseline: ResultCell, rules: Rules) -> Comparison:
     ratio = intervals.ratio(cell.observations, baseline.observations, rules.confidence)
     found = differences(cell, baseline)
     expected = tuple(each for each in found if each.is_among(rules.expected))
@@ -113,7 +113,7 @@ def _with_cpu_per_request(comparison: Comparison, rules: Rules) -> Comparison:
     return replace(comparison, cpu_per_request=found, why_no_cpu_per_request=why_not)
 
 
-def _limits(cell: Cell, baseline: Cell) -> list[Difference]:
+def _limits(cell: ResultCell, baseline: ResultCell) -> list[Difference]:
     """Reasons why a figure shows the rig's limit and not the target's."""
     flags, figure = {*cell.flags, *baseline.flags}, cell.figure
     found = []

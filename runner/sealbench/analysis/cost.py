@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from sealbench.analysis.baselines import find_target, parse_target
-from sealbench.analysis.cells import Cell
-from sealbench.analysis.prices import Goal, Instance, Prices
+from sealbench.analysis.cells import ResultCell
+from sealbench.analysis.prices import Goal, InstanceType, Prices
 from sealbench.analysis.scenarios import LOAD_KEYS, SIZE_KEYS, is_within, without
 from sealbench.analysis.study import Study
 from sealbench.model.trial import CLIENT_BOUND, SATURATED
@@ -19,10 +19,10 @@ _MILLION, _HOUR = 1e6, 3600
 
 @dataclass(frozen=True)
 class Offer:
-    instance: Instance
+    instance: InstanceType
     count: int
     # The measurement that it rests on.
-    cell: Cell
+    cell: ResultCell
     # For a million requests, or runs of a job.
     dollars_per_million: float
     # What was assumed and not measured; empty when nothing was.
@@ -54,7 +54,7 @@ def costs(study: Study, prices: Prices) -> list[Cost]:
     found, instances = [], [*prices.instance, *_priced_hosts(study)]
     for goal in prices.goal:
         # Points that differ only in load or size are ways to do the same work; other points are not.
-        families: dict[str, list[Cell]] = defaultdict(list)
+        families: dict[str, list[ResultCell]] = defaultdict(list)
         for figure, cells in study.cells.items():
             if figure.workload == goal.workload and is_within(figure.scenario, goal.scenario):
                 families[without(figure.scenario, (*LOAD_KEYS, *SIZE_KEYS))] += cells.values()
@@ -65,7 +65,7 @@ def costs(study: Study, prices: Prices) -> list[Cost]:
     return found
 
 
-def _priced_hosts(study: Study) -> Iterator[Instance]:
+def _priced_hosts(study: Study) -> Iterator[InstanceType]:
     """Each host with a price in its hosts file is for hire, for the targets that ran on it."""
     for results in study.sources:
         hosts: Any = results.record.provenance.get("hosts", {})
@@ -73,12 +73,14 @@ def _priced_hosts(study: Study) -> Iterator[Instance]:
             targets = [target for target in study.targets if target.endswith(f"@{name}")]
             if targets and "dollars_per_hour" in facts:
                 size = {"vcpus": facts["host"]["cpus"], "memory": facts["host"]["memory"]}
-                yield Instance(
+                yield InstanceType(
                     name=name, targets=tuple(targets), dollars_per_hour=facts["dollars_per_hour"], **size
                 )
 
 
-def _cheapest(goal: Goal, cells: Sequence[Cell], instances: Sequence[Instance]) -> tuple[Offer | None, str]:
+def _cheapest(
+    goal: Goal, cells: Sequence[ResultCell], instances: Sequence[InstanceType]
+) -> tuple[Offer | None, str]:
     target = cells[0].target
     priced = [i for i in instances if target in i.targets or find_target(parse_target(target), i.targets)]
     if not priced:
@@ -103,15 +105,15 @@ def _preference(offer: Offer) -> tuple[float, int, float, bool, int]:
     return hourly, len(offer.extrapolated), per_million, not offer.certain, offer.count
 
 
-def _sizes(cell: Cell) -> set[tuple[str, int | None, int | None]]:
+def _sizes(cell: ResultCell) -> set[tuple[str, int | None, int | None]]:
     return {(t.conditions.cpu_model, t.conditions.vcpus, t.conditions.memory) for t in cell.trials}
 
 
-def _fits(cell: Cell, instance: Instance) -> bool:
+def _fits(cell: ResultCell, instance: InstanceType) -> bool:
     return instance.vcpus >= (cell.conditions.vcpus or 0) and instance.memory >= (cell.conditions.memory or 0)
 
 
-def _usable(goal: Goal, cells: Sequence[Cell]) -> Iterator[tuple[Cell, bool]]:
+def _usable(goal: Goal, cells: Sequence[ResultCell]) -> Iterator[tuple[ResultCell, bool]]:
     """Rates or times that the goal may use, each with whether its latency is surely within the limit."""
     by_metric = {(cell.figure.scenario, cell.figure.metric): cell for cell in cells}
     for cell in cells:
@@ -131,7 +133,7 @@ def _usable(goal: Goal, cells: Sequence[Cell]) -> Iterator[tuple[Cell, bool]]:
                     yield cell, latency.mean.high is not None and latency.mean.high <= goal.latency.seconds
 
 
-def _was_searched_within(cell: Cell, wanted: Limit | None) -> bool:
+def _was_searched_within(cell: ResultCell, wanted: Limit | None) -> bool:
     if wanted is None:
         return True
     try:
@@ -141,7 +143,7 @@ def _was_searched_within(cell: Cell, wanted: Limit | None) -> bool:
     return all(limit.metric == wanted.metric and limit.seconds <= wanted.seconds for limit in limits)
 
 
-def _gain(goal: Goal, instance: Instance, cell: Cell) -> tuple[float, list[str]]:
+def _gain(goal: Goal, instance: InstanceType, cell: ResultCell) -> tuple[float, list[str]]:
     """How many times the measured speed the instance is credited with, and on what assumption."""
     vcpus, memory = cell.conditions.vcpus or 1, cell.conditions.memory or 1
     if instance.vcpus == vcpus:
@@ -154,7 +156,7 @@ def _gain(goal: Goal, instance: Instance, cell: Cell) -> tuple[float, list[str]]
     return 1, [f"more cores than the {vcpus} measured do no harm"]
 
 
-def _offer(goal: Goal, instance: Instance, cell: Cell, sure: bool) -> Offer | None:
+def _offer(goal: Goal, instance: InstanceType, cell: ResultCell, sure: bool) -> Offer | None:
     gain, assumed = _gain(goal, instance, cell)
     mean, per_second = cell.mean, instance.dollars_per_hour / _HOUR
     if goal.time:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sealbench.analysis.cells import Cell, Figure
+from sealbench.analysis.cells import Figure, ResultCell
 from sealbench.analysis.scenarios import LOAD_KEYS, coordinates, without
 
 _LATENCIES = ("latency_p99", "latency_mean", "latency_p50")
@@ -13,8 +13,8 @@ _LATENCIES = ("latency_p99", "latency_mean", "latency_p50")
 @dataclass(frozen=True)
 class Point:
     load: float
-    throughput: Cell
-    latency: Cell
+    throughput: ResultCell
+    latency: ResultCell
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,9 @@ class Curves:
     points: dict[str, list[Point]]
 
 
-def curves(cells: Sequence[Cell]) -> list[Curves]:
+def curves(cells: Sequence[ResultCell]) -> list[Curves]:
     index = {(cell.figure, cell.target): cell for cell in cells}
-    grids: dict[tuple[str, str, str], list[tuple[float, Cell]]] = defaultdict(list)
+    grids: dict[tuple[str, str, str], list[tuple[float, ResultCell]]] = defaultdict(list)
     for cell in cells:
         place = coordinates(cell.figure.scenario)
         key = next((key for key in LOAD_KEYS if place.get(key, "").replace(".", "", 1).isdecimal()), None)
@@ -49,7 +49,7 @@ def curves(cells: Sequence[Cell]) -> list[Curves]:
 
 
 def _points(
-    members: Sequence[tuple[float, Cell]], index: dict[tuple[Figure, str], Cell], metric: str
+    members: Sequence[tuple[float, ResultCell]], index: dict[tuple[Figure, str], ResultCell], metric: str
 ) -> list[Point]:
     return [
         Point(load, cell, latency)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sealbench.analysis.baselines import parse_target
-from sealbench.analysis.cells import Cell, unique
+from sealbench.analysis.cells import ResultCell, unique
 from sealbench.analysis.overheads import Overhead, is_work, workload_overhead
-from sealbench.analysis.study import Row
+from sealbench.analysis.study import StudyRow
 from sealbench.model.trial import Trial
 
 # The control agent is the rig's, and would not be deployed.
@@ -18,7 +18,7 @@ AGENT = "agent"
 class Decision:
     workload: str
     target: str
-    rows: tuple[Row, ...]
+    rows: tuple[StudyRow, ...]
     overhead: Overhead | None
     to_native: Overhead | None
 
@@ -43,7 +43,7 @@ class Decision:
             [*own, *(f for row in rows for f in row.flags), *(m for o in overheads for m in o.marks)]
         )
 
-    def cells(self, metric: str) -> list[Cell]:
+    def cells(self, metric: str) -> list[ResultCell]:
         return [row.cell for row in self.rows if row.cell.figure.metric == metric]
 
     @property
@@ -68,7 +68,7 @@ class Decision:
         return next(level for level in ("none", "imported", "reported", "attested") if level in levels)
 
 
-def decisions(rows: Sequence[Row], targets: Sequence[str], margin: float) -> list[Decision]:
+def decisions(rows: Sequence[StudyRow], targets: Sequence[str], margin: float) -> list[Decision]:
     members = defaultdict(list)
     for row in rows:
         members[row.cell.figure.workload, row.cell.target].append(row)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from sealbench.analysis import intervals
-from sealbench.analysis.cells import Cell
+from sealbench.analysis.cells import ResultCell
 from sealbench.analysis.intervals import Estimate, Observation, Ratio
 from sealbench.model.trial import CPU_PER_REQUEST, Trial
 
@@ -22,7 +22,7 @@ class CpuPerRequest:
     trials: int
 
 
-def cpu_per_request(cell: Cell, baseline: Cell, confidence: float) -> CpuPerRequest | str:
+def cpu_per_request(cell: ResultCell, baseline: ResultCell, confidence: float) -> CpuPerRequest | str:
     """From the client-bound trials of two cells of one scenario; or the reason why it cannot be given."""
     loads, times = [], []
     for side in (cell, baseline):
@@ -43,7 +43,7 @@ def cpu_per_request(cell: Cell, baseline: Cell, confidence: float) -> CpuPerRequ
     return CpuPerRequest(replace(time, estimate=widened), intervals.mean(times[0]), len(times[0]))
 
 
-def _load_and_time(cell: Cell) -> Iterator[tuple[Observation, Observation]]:
+def _load_and_time(cell: ResultCell) -> Iterator[tuple[Observation, Observation]]:
     for own, trial in zip(cell.observations, cell.trials, strict=True):
         loads, times = (_values(trial, cell.figure.scenario, m) for m in ("throughput", CPU_PER_REQUEST))
         if loads and times:

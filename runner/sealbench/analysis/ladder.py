@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from sealbench.analysis.baselines import NATIVE, find_target, native_of, parse_target
-from sealbench.analysis.cells import Cell, Figure
+from sealbench.analysis.cells import Figure, ResultCell
 from sealbench.analysis.comparison import Comparison, Rules, compare
 from sealbench.analysis.overheads import is_paced, is_work
 from sealbench.analysis.scenarios import LOAD_KEYS, coordinates
-from sealbench.analysis.study import Row, Study
+from sealbench.analysis.study import Study, StudyRow
 
 _BOUNCE_BUFFERS = "swiotlb"
 _LIBRARY_OSES = ("gramine", "occlum")
 
 
 @dataclass(frozen=True)
-class Step:
+class LadderStep:
     name: str
     comparison: Comparison
 
@@ -25,11 +25,11 @@ class Step:
 class Ladder:
     figure: Figure
     target: str
-    steps: tuple[Step, ...]
+    steps: tuple[LadderStep, ...]
     total: Comparison
 
 
-def ladders(study: Study, rows: Sequence[Row], rules: Rules) -> list[Ladder]:
+def ladders(study: Study, rows: Sequence[StudyRow], rules: Rules) -> list[Ladder]:
     """One for each headline figure and topmost rung with at least two steps measured, curves apart."""
     found = []
     for row in filter(is_work, rows):
@@ -41,7 +41,7 @@ def ladders(study: Study, rows: Sequence[Row], rules: Rules) -> list[Ladder]:
     return [each for each in found if (each.figure, each.target) not in lower]
 
 
-def _ladder(top: Cell, cells: dict[str, Cell], rules: Rules) -> Ladder | None:
+def _ladder(top: ResultCell, cells: dict[str, ResultCell], rules: Rules) -> Ladder | None:
     steps, names = [], []
     rungs = _rungs(top.target, list(cells))
     measured = [cells[target] for _, target in rungs if target]
@@ -54,7 +54,7 @@ def _ladder(top: Cell, cells: dict[str, Cell], rules: Rules) -> Ladder | None:
         names.append(name)
         if target:
             below, above = next(pairs)
-            steps.append(Step(" and ".join(names), compare(above, below, rules)))
+            steps.append(LadderStep(" and ".join(names), compare(above, below, rules)))
             names = []
     if not all(step.comparison.slowdown for step in steps):
         return None

@@ -12,7 +12,7 @@ from sealbench.analysis.comparability import EMULATION, Difference
 from sealbench.analysis.comparison import Comparison, marks
 from sealbench.analysis.intervals import Estimate
 from sealbench.analysis.scenarios import is_startup
-from sealbench.analysis.study import Row
+from sealbench.analysis.study import StudyRow
 from sealbench.analysis.verdicts import Verdict, judge
 from sealbench.model.trial import CLIENT_BOUND, SATURATED
 
@@ -50,7 +50,7 @@ class Summary:
     bounded: "Summary | None" = None
 
 
-def is_work(row: Row) -> bool:
+def is_work(row: StudyRow) -> bool:
     """Whether the row is a headline of the workload's own work, as opposed to its start."""
     return row.headline and not is_startup(row.cell.figure.scenario)
 
@@ -89,7 +89,7 @@ def workload_overhead(comparisons: Iterable[Comparison | None], margin: float) -
     return Overhead(tuple(known), slowdown, withheld=_reasons(known))
 
 
-def summarise(rows: Sequence[Row], workloads: Sequence[str], margin: float) -> list[Summary]:
+def summarise(rows: Sequence[StudyRow], workloads: Sequence[str], margin: float) -> list[Summary]:
     """For each target and baseline, the geometric mean in which every workload weighs the same."""
     members, work = defaultdict(list), list(filter(is_work, rows))
     for row in work:

@@ -12,7 +12,7 @@ from sealbench.tools.limit import Limit
 Positive = Annotated[float, Field(gt=0, strict=True)]
 
 
-class Instance(Strict):
+class InstanceType(Strict):
     name: str
     targets: Annotated[tuple[str, ...], Field(min_length=1)]
     vcpus: Count
@@ -42,7 +42,7 @@ class Prices(Strict):
     # Where the prices come from; printed with every cost.
     source: str
     # Besides the hosts whose price a sweep has recorded.
-    instance: tuple[Instance, ...] = ()
+    instance: tuple[InstanceType, ...] = ()
     goal: Annotated[tuple[Goal, ...], Field(min_length=1)]
 
 

@@ -7,7 +7,7 @@ from sealbench.analysis.cells import Run, collect, unique
 from sealbench.analysis.intervals import CONFIDENCE, paired_log_ratios, t_quantile, variance
 from sealbench.analysis.overheads import is_work
 from sealbench.analysis.scenarios import is_startup
-from sealbench.analysis.study import Row, Study, choose_baselines
+from sealbench.analysis.study import Study, StudyRow, choose_baselines
 from sealbench.model.trial import Trial
 
 
@@ -48,7 +48,7 @@ def rounds_needed(
     return needed
 
 
-def misses_precision(row: Row, study: Study) -> bool:
+def misses_precision(row: StudyRow, study: Study) -> bool:
     """Whether the row's plan asked for a precision that its ratio's interval does not have."""
     ratio = row.comparison.ratio if row.comparison else None
     if not is_work(row) or ratio is None or ratio.estimate.high is None:

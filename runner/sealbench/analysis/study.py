@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from sealbench.analysis.baselines import default_baseline, find_target, native_of, parse_target
-from sealbench.analysis.cells import Cell, Cells, Figure, Run, collect, unique
+from sealbench.analysis.cells import Cells, Figure, ResultCell, Run, collect, unique
 from sealbench.analysis.comparison import Comparison, Rules, compare
 from sealbench.analysis.quality import quality_flags
 from sealbench.model.errors import unknown
@@ -14,8 +14,8 @@ from sealbench.store import Results
 
 
 @dataclass(frozen=True)
-class Row:
-    cell: Cell
+class StudyRow:
+    cell: ResultCell
     category: str
     # Whether the figure is a headline on any target.
     headline: bool
@@ -68,10 +68,10 @@ class Study:
             raise unknown("target", name, self.targets)
         return found
 
-    def rows(self, rules: Rules, baseline: str | None = None) -> list[Row]:
+    def rows(self, rules: Rules, baseline: str | None = None) -> list[StudyRow]:
         return [row for workload in self.workloads for row in self._rows(workload, rules, baseline)]
 
-    def _rows(self, workload: str, rules: Rules, chosen: str | None) -> list[Row]:
+    def _rows(self, workload: str, rules: Rules, chosen: str | None) -> list[StudyRow]:
         trials = [run.trial for run in self.runs if run.trial.workload == workload]
         baselines = choose_baselines(trials, self.targets)
         if chosen:
@@ -89,7 +89,9 @@ class Study:
                     if other is not None and other in cells
                 }
                 comparisons = against.get(baseline or ""), against.get(native or "")
-                rows.append(Row(cells[target], self.categories[workload], headline, baseline, *comparisons))
+                rows.append(
+                    StudyRow(cells[target], self.categories[workload], headline, baseline, *comparisons)
+                )
         return rows
 
     def _figures(self, workload: str) -> list[Figure]:

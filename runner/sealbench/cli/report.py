@@ -12,7 +12,7 @@ from sealbench.model.errors import SealbenchError, unknown
 
 if TYPE_CHECKING:
     from sealbench.analysis.comparison import Rules
-    from sealbench.report.selection import Selection
+    from sealbench.report.selection import ReportFilter
 
 Names = list[str] | None
 Workloads = Annotated[Names, typer.Option("--workload", metavar="W,..", help="Only these workloads.")]
@@ -148,10 +148,10 @@ def _rules(flag: str, share: str, expected: Names) -> "Rules":
 
 def _selection(
     workloads: Names, targets: Names, scenarios: Names, metrics: Names, every: bool
-) -> "Selection":
-    from sealbench.report.selection import Selection
+) -> "ReportFilter":
+    from sealbench.report.selection import ReportFilter
 
-    return Selection(
+    return ReportFilter(
         workloads=tuple(split_names(workloads)),
         targets=tuple(split_names(targets)),
         scenarios=tuple(split_names(scenarios)),

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import groupby
 
-from sealbench.analysis.cells import Cell, unique
+from sealbench.analysis.cells import ResultCell, unique
 from sealbench.analysis.changes import Changes, changes, provenance_changes
 from sealbench.analysis.comparability import EMULATION, EXPECTABLE
 from sealbench.analysis.comparison import Comparison, Rules
@@ -13,9 +13,9 @@ from sealbench.model.errors import SealbenchError
 from sealbench.model.trial import CPU_PER_REQUEST
 from sealbench.report import data, numbers, wording
 from sealbench.report.contents import tidy
-from sealbench.report.document import Column, Document, Footnotes, Group, Section
+from sealbench.report.document import Column, Document, Footnotes, Group, ReportSection
 from sealbench.report.results import mean_texts, ratio_texts
-from sealbench.report.selection import Selection
+from sealbench.report.selection import ReportFilter
 from sealbench.store import Results
 
 
@@ -27,7 +27,7 @@ class SideBySide:
     changes: Changes
 
     @property
-    def broken(self) -> list[Cell]:
+    def broken(self) -> list[ResultCell]:
         """Cells that the second sweep tried to measure and could not."""
         return [cell for cell in self.changes.gone if _failed(cell, self.after)]
 
@@ -51,7 +51,7 @@ class SideBySide:
         return False
 
 
-def _failed(cell: Cell, after: Results) -> bool:
+def _failed(cell: ResultCell, after: Results) -> bool:
     workload, scenario, metric, _ = cell.figure
     tried = [t for t in after.trials if (t.workload, t.target, t.control) == (workload, cell.target, False)]
     if tried and not any(trial.valid for trial in tried):
@@ -62,10 +62,10 @@ def _failed(cell: Cell, after: Results) -> bool:
     return any(m.scenario == scenario and metric in m.absent for trial in tried for m in trial.measurements)
 
 
-def side_by_side(before: Results, after: Results, rules: Rules, selection: Selection) -> SideBySide:
+def side_by_side(before: Results, after: Results, rules: Rules, selection: ReportFilter) -> SideBySide:
     selection = selection.checked(Study.of([before, after]))
 
-    def wanted(cell: Cell) -> bool:
+    def wanted(cell: ResultCell) -> bool:
         return selection.has_cell(cell) and selection.tabulates(cell.figure.metric, cell.headline)
 
     return SideBySide(
@@ -87,14 +87,14 @@ def compare_document(pair: SideBySide) -> Document:
     none = f"None found, with a verdict for {judged} of {numbers.count(len(found.comparisons), 'cell')}."
     sections = [
         _figures(pair),
-        Section("Not compared", notes=[f"{_name(cell)}: {reason}" for cell, reason in missing]),
-        Section(
+        ReportSection("Not compared", notes=[f"{_name(cell)}: {reason}" for cell, reason in missing]),
+        ReportSection(
             "Provenance",
             columns=(Column("what changed"), Column("A"), Column("B")),
             groups=[Group("", changed)],
             notes=[] if changed else ["Nothing changed."],
         ),
-        Section(
+        ReportSection(
             "Regressions",
             notes=[*map(_regression, found.regressions), *map(_name, broken)] or [none],
         ),
@@ -104,7 +104,7 @@ def compare_document(pair: SideBySide) -> Document:
     )
 
 
-def _name(cell: Cell) -> str:
+def _name(cell: ResultCell) -> str:
     return f"{wording.figure_name(cell.figure)} on {cell.target}"
 
 
@@ -113,7 +113,7 @@ def _regression(comparison: Comparison) -> str:
     return f"{_name(comparison.cell)}: B is {ratio_texts(comparison)[0]} times A{flags}"
 
 
-def _figures(pair: SideBySide) -> Section:
+def _figures(pair: SideBySide) -> ReportSection:
     footnotes, groups = Footnotes(), []
     for _, members in groupby(pair.changes.comparisons, key=lambda each: each.cell.figure):
         same_figure = list(members)
@@ -125,7 +125,7 @@ def _figures(pair: SideBySide) -> Section:
         f"Welch intervals at {pair.changes.confidence * 100:.5g}%, so that all of them hold together at 95%. "
         f"A verdict needs a change of more than {numbers.share(pair.threshold)}."
     )
-    return Section("Figures", lead, columns, groups, footnotes.lines())
+    return ReportSection("Figures", lead, columns, groups, footnotes.lines())
 
 
 def _line(comparison: Comparison, footnotes: Footnotes) -> tuple[str, ...]:

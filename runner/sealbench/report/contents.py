@@ -7,12 +7,12 @@ from sealbench.analysis.stopping import misses_precision
 from sealbench.report import numbers, summaries, wording
 from sealbench.report.costs import cost_section
 from sealbench.report.decision import decision_section
-from sealbench.report.document import Document, Section
-from sealbench.report.model import Report
+from sealbench.report.document import Document, ReportSection
+from sealbench.report.model import StudyReport
 from sealbench.report.results import missing_section, remarks_section, result_sections, tabulated
 
 
-def report_document(report: Report, *, narrow: bool = False) -> Document:
+def report_document(report: StudyReport, *, narrow: bool = False) -> Document:
     """A narrow page has no room for the decision table, and gets the columns that no other table has."""
     sections = [
         *([] if narrow else [decision_section(report)]),
@@ -26,7 +26,7 @@ def report_document(report: Report, *, narrow: bool = False) -> Document:
     return Document(title(report), warnings(report), tidy(sections))
 
 
-def analysis_sections(report: Report, *, brief: bool = False) -> list[Section]:
+def analysis_sections(report: StudyReport, *, brief: bool = False) -> list[ReportSection]:
     return [
         summaries.summary_section(report),
         summaries.ladder_section(report, brief=brief),
@@ -35,17 +35,17 @@ def analysis_sections(report: Report, *, brief: bool = False) -> list[Section]:
     ]
 
 
-def tidy(sections: Iterable[Section]) -> list[Section]:
+def tidy(sections: Iterable[ReportSection]) -> list[ReportSection]:
     return [section.without_empty_columns() for section in sections if not section.empty]
 
 
-def title(report: Report) -> str:
+def title(report: StudyReport) -> str:
     folders = ", ".join(str(results.path) for results in report.study.sources)
     invalid = sum(not trial.valid for trial in report.trials)
     return f"{folders}: {numbers.count(len(report.trials), 'trial')}, {invalid} invalid"
 
 
-def warnings(report: Report) -> list[str]:
+def warnings(report: StudyReport) -> list[str]:
     flags = [flag for trial in report.trials for flag in trial.flags]
     found = wording.mark_warnings([*flags, *(flag for row in report.rows for flag in row.flags)])
     if report.speeds:
@@ -62,11 +62,11 @@ def warnings(report: Report) -> list[str]:
     return found if tabulated(report) else [*found, "There is no valid figure to show."]
 
 
-def method_section(report: Report, *, folded: bool = False) -> Section:
+def method_section(report: StudyReport, *, folded: bool = False) -> ReportSection:
     """`folded` says that the other metrics are there, out of sight."""
     rows = tabulated(report)
     if not rows:
-        return Section("Method")
+        return ReportSection("Method")
     notes = [
         "n counts fresh starts, and CI is the confidence interval. A ratio is target / baseline, "
         "a geometric mean over rounds. "
@@ -79,4 +79,4 @@ def method_section(report: Report, *, folded: bool = False) -> Section:
     hidden = {row.cell.figure.metric for row in report.rows} - {row.cell.figure.metric for row in rows}
     if hidden and not folded and not report.selection.metrics:
         notes.append(f"Headline metrics only: `runner report --all` shows {len(hidden)} more.")
-    return Section("Method", notes=notes)
+    return ReportSection("Method", notes=notes)

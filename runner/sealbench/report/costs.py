@@ -3,8 +3,8 @@
 from sealbench.analysis.cost import Cost, Offer
 from sealbench.analysis.prices import Goal
 from sealbench.report import numbers, wording
-from sealbench.report.document import Column, Footnotes, Section, grouped
-from sealbench.report.model import Report
+from sealbench.report.document import Column, Footnotes, ReportSection, grouped
+from sealbench.report.model import StudyReport
 
 EXTRAPOLATED = "extrapolated"
 AT_MOST = "The cost is a bound: the client was the limit, so the server may do more for the money."
@@ -37,9 +37,9 @@ def price_text(offer: Offer, dollars: float) -> str:
     return ("<=" if offer.at_most else "") + numbers.dollars(dollars)
 
 
-def cost_section(report: Report) -> Section:
+def cost_section(report: StudyReport) -> ReportSection:
     if report.prices is None:
-        return Section("Cost")
+        return ReportSection("Cost")
     footnotes = Footnotes()
     rows = [
         (
@@ -59,7 +59,7 @@ def cost_section(report: Report) -> Section:
         "The cheapest machines that meet each goal, in dollars an hour and for a million requests or runs. "
         f"Prices: {report.prices.source}"
     )
-    return Section("Cost", lead, _COLUMNS, grouped(rows), [*footnotes.lines(), *unmatched])
+    return ReportSection("Cost", lead, _COLUMNS, grouped(rows), [*footnotes.lines(), *unmatched])
 
 
 def _offer_texts(goal: Goal, offer: Offer, footnotes: Footnotes) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ import io
 import json
 from collections.abc import Iterable, Mapping, Sequence
 
-from sealbench.analysis.cells import Cell, unique
+from sealbench.analysis.cells import ResultCell, unique
 from sealbench.analysis.comparison import Comparison
 from sealbench.analysis.control import Control
 from sealbench.analysis.cost import Cost
@@ -13,11 +13,11 @@ from sealbench.analysis.decisions import Decision
 from sealbench.analysis.intervals import Estimate
 from sealbench.analysis.ladder import Ladder
 from sealbench.analysis.overheads import Summary
-from sealbench.analysis.study import Row
+from sealbench.analysis.study import StudyRow
 from sealbench.model.trial import Trial
 from sealbench.report.costs import goal_text
 from sealbench.report.document import printable
-from sealbench.report.model import Report
+from sealbench.report.model import StudyReport
 from sealbench.report.results import row_reasons
 from sealbench.report.wording import comparison_reasons, withheld_reasons
 
@@ -80,7 +80,7 @@ def sample_records(trials: Iterable[Trial]) -> list[Record]:
     return records
 
 
-def cell_record(cell: Cell) -> Record:
+def cell_record(cell: ResultCell) -> Record:
     return {**cell.figure._asdict(), "target": cell.target}
 
 
@@ -107,7 +107,7 @@ def _bound_record(prefix: str, comparison: Comparison | None) -> Record:
     return {f"{prefix}bound": bound and bound.direction, f"{prefix}ratio_bound": bound and bound.ratio}
 
 
-def row_records(report: Report) -> list[Record]:
+def row_records(report: StudyReport) -> list[Record]:
     decisions = {(each.workload, each.target): each for each in report.decisions}
     return [
         _row_record(row, decisions[row.cell.figure.workload, row.cell.target])
@@ -116,7 +116,7 @@ def row_records(report: Report) -> list[Record]:
     ]
 
 
-def _row_record(row: Row, decision: Decision) -> Record:
+def _row_record(row: StudyRow, decision: Decision) -> Record:
     cell = row.cell
     corrected = {each.latency_corrected for each in cell.measurements}
     to_native = row.to_native.ratio if row.to_native else None
@@ -148,7 +148,7 @@ def _row_record(row: Row, decision: Decision) -> Record:
     return {key: record[key] for key in ROW_KEYS}
 
 
-def report_csv(report: Report) -> str:
+def report_csv(report: StudyReport) -> str:
     """An invalid trial or an unavailable cell is a row with no metric, and its cause under `warnings`."""
     missing = [
         (trial.workload, trial.target, trial.flags, f"invalid trial {trial.id}: {' | '.join(trial.problems)}")
@@ -161,7 +161,7 @@ def report_csv(report: Report) -> str:
     return to_csv(ROW_KEYS, [*row_records(report), *extra])
 
 
-def report_json(report: Report) -> str:
+def report_json(report: StudyReport) -> str:
     invalid = [
         {"trial": trial.id, **trial.model_dump(include={"round", "workload", "target", "problems", "flags"})}
         for trial in report.trials

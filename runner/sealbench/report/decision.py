@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from sealbench.analysis.cells import Cell, unique
+from sealbench.analysis.cells import ResultCell, unique
 from sealbench.analysis.decisions import Decision
 from sealbench.analysis.overheads import Overhead, exclusion, is_work
 from sealbench.model.trial import CLIENT_BOUND, LIMIT_OUTSIDE_RANGE
 from sealbench.report import client_limits, numbers, wording
 from sealbench.report.costs import AT_MOST, EXTRAPOLATED, cost_title, price_text
-from sealbench.report.document import Column, Footnotes, Section, grouped
-from sealbench.report.model import Report
+from sealbench.report.document import Column, Footnotes, ReportSection, grouped
+from sealbench.report.model import StudyReport
 
 _COLUMNS = (
     Column("target"),
@@ -27,7 +27,7 @@ _COLUMNS = (
 )
 
 
-def decision_section(report: Report) -> Section:
+def decision_section(report: StudyReport) -> ReportSection:
     footnotes = Footnotes()
     rows = [(each.workload, _line(each, report, footnotes)) for each in report.decisions]
     tried = [(trial.workload, trial.target, "invalid") for trial in report.trials if not trial.valid]
@@ -40,7 +40,7 @@ def decision_section(report: Report) -> Section:
         f"{wording.OVERHEAD} It is the geometric mean of a workload's headline metrics, its start apart, "
         "with its 95% interval. Memory is the highest peak, and trusted code leaves out the rig's agent."
     )
-    return Section("Decision table", lead, _COLUMNS, grouped(rows), footnotes.lines())
+    return ReportSection("Decision table", lead, _COLUMNS, grouped(rows), footnotes.lines())
 
 
 def memory_text(decision: Decision) -> str:
@@ -56,7 +56,7 @@ def trusted_text(decision: Decision) -> str:
     return numbers.quantity(decision.trusted_code, "B") + (" + host" if decision.trusts_host else "")
 
 
-def _line(decision: Decision, report: Report, footnotes: Footnotes) -> tuple[str, ...]:
+def _line(decision: Decision, report: StudyReport, footnotes: Footnotes) -> tuple[str, ...]:
     overhead, to_native = decision.overhead, decision.to_native
     reasons = (wording.outcome_reasons(overhead) if overhead else []) + _left_out(decision)
     if to_native and to_native.bound:
@@ -123,7 +123,7 @@ def overhead_text(overhead: Overhead | None) -> str:
     return value + (f" ({span})" if span else "")
 
 
-def _first_figure(decision: Decision, metric: str, report: Report) -> str:
+def _first_figure(decision: Decision, metric: str, report: StudyReport) -> str:
     """Of the same scenario on every target, which is named when there are several."""
     figures = [f for f in report.study.cells if (f.workload, f.metric) == (decision.workload, metric)]
     figures = [figure for figure in figures if report.selection.has_scenario(figure.scenario)]
@@ -134,14 +134,14 @@ def _first_figure(decision: Decision, metric: str, report: Report) -> str:
     return numbers.quantity(cell.mean.value, cell.figure.unit) + (f" ({details})" if details else "")
 
 
-def _details(cell: Cell, scenario: Sequence[str]) -> str:
+def _details(cell: ResultCell, scenario: Sequence[str]) -> str:
     if cell.figure.metric != "throughput_at_limit":
         return ", ".join(scenario)
     bounds = [flag for flag in (CLIENT_BOUND, LIMIT_OUTSIDE_RANGE) if flag in cell.flags]
     return ", ".join(filter(None, [*scenario, cell.parameter("limit"), *bounds]))
 
 
-def _cost(decision: Decision, report: Report) -> tuple[str, list[str]]:
+def _cost(decision: Decision, report: StudyReport) -> tuple[str, list[str]]:
     """For the workload's first goal, which is named in a note."""
     costs = [cost for cost in report.costs if cost.goal.workload == decision.workload]
     own = [c for c in costs if c.target == decision.target and cost_title(c) == cost_title(costs[0])]

@@ -18,7 +18,7 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Section:
+class ReportSection:
     title: str
     lead: str = ""
     columns: tuple[Column, ...] = ()
@@ -33,10 +33,10 @@ class Section:
     def empty(self) -> bool:
         return not self.rows and not self.notes
 
-    def without_empty_columns(self) -> "Section":
+    def without_empty_columns(self) -> "ReportSection":
         kept = [index for index in range(len(self.columns)) if any(row[index] for row in self.rows)]
         groups = [Group(g.title, [tuple(row[i] for i in kept) for row in g.rows]) for g in self.groups]
-        return Section(self.title, self.lead, tuple(self.columns[i] for i in kept), groups, self.notes)
+        return ReportSection(self.title, self.lead, tuple(self.columns[i] for i in kept), groups, self.notes)
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Document:
     title: str
     # What a reader must know before any figure.
     warnings: list[str]
-    sections: list[Section]
+    sections: list[ReportSection]
 
 
 class Footnotes:

@@ -6,7 +6,7 @@ from pathlib import Path
 from sealbench.report import data, latex, markdown, terminal
 from sealbench.report.contents import report_document
 from sealbench.report.document import Document
-from sealbench.report.model import Report
+from sealbench.report.model import StudyReport
 
 LAYOUTS: dict[str, Callable[[Document], str]] = {
     "table": terminal.render,
@@ -20,7 +20,7 @@ def suggested_by(output: Path | None) -> str:
     return _SUFFIXES.get(output.suffix.lower() if output else "", "table")
 
 
-def render_report(report: Report, form: str) -> str:
+def render_report(report: StudyReport, form: str) -> str:
     if form == "html":
         # Matplotlib takes a second to import, and only the page needs it.
         from sealbench.report.page import render_page

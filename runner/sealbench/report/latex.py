@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from sealbench.report.document import Document, Group, Section, printable
+from sealbench.report.document import Document, Group, ReportSection, printable
 
 _ESCAPES = str.maketrans(
     {char: "\\" + char for char in "&%$#_{}"}
@@ -53,7 +53,7 @@ def _pages(groups: Sequence[Group]) -> list[list[Group]]:
     return pages
 
 
-def _table(section: Section, groups: Sequence[Group], warnings: Sequence[str]) -> Iterator[str]:
+def _table(section: ReportSection, groups: Sequence[Group], warnings: Sequence[str]) -> Iterator[str]:
     yield from (r"\begin{table}[htbp]", r"\centering\small")
     # Tables get copied one by one, so each carries the warnings.
     bold = (rf"\textbf{{{escape(warning)}}}" for warning in warnings)

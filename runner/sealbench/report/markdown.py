@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from sealbench.report.document import Document, Section, printable
+from sealbench.report.document import Document, ReportSection, printable
 
 # An underscore inside a word is plain. The last parts keep addresses from turning into links.
 _SPECIAL = re.compile(r"[\\`*\[\]<>|&~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|#")
@@ -27,7 +27,7 @@ def _block(text: str) -> str:
     return _BLOCK_START.sub(lambda match: f"{match[0][:-1]}\\{match[0][-1]}", escape(text))
 
 
-def _table(section: Section) -> Iterator[str]:
+def _table(section: ReportSection) -> Iterator[str]:
     yield _row(escape(column.title) for column in section.columns)
     yield _row("---:" if column.numeric else "---" for column in section.columns)
     for group in section.groups:

@@ -13,9 +13,9 @@ from sealbench.analysis.ladder import Ladder, ladders
 from sealbench.analysis.overheads import Summary, is_paced, summarise
 from sealbench.analysis.prices import Prices
 from sealbench.analysis.speed import SpeedFactors, normalise, speed_factors
-from sealbench.analysis.study import Row, Study
+from sealbench.analysis.study import Study, StudyRow
 from sealbench.model.trial import Gap, Trial
-from sealbench.report.selection import Selection
+from sealbench.report.selection import ReportFilter
 from sealbench.store import Results, ResultsFolder, newest_sweep
 
 
@@ -23,18 +23,18 @@ from sealbench.store import Results, ResultsFolder, newest_sweep
 class Options:
     baseline: str | None = None
     rules: Rules = field(default_factory=Rules)
-    selection: Selection = field(default_factory=Selection)
+    selection: ReportFilter = field(default_factory=ReportFilter)
     prices: Prices | None = None
     speed: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
-class Report:
+class StudyReport:
     study: Study
     rules: Rules
-    selection: Selection
+    selection: ReportFilter
     # Every metric of the selected workloads, scenarios and targets.
-    rows: list[Row]
+    rows: list[StudyRow]
     trials: list[Trial]
     unavailable: list[Gap]
     prices: Prices | None
@@ -76,7 +76,7 @@ def read_folders(paths: Sequence[Path]) -> list[Results]:
     return sources
 
 
-def build_report(sources: Sequence[Results], options: Options) -> Report:
+def build_report(sources: Sequence[Results], options: Options) -> StudyReport:
     study = Study.of(sources)
     selection = options.selection.checked(study)
     # A machine is paid for as it is, so costs come from the figures before any speed factor.
@@ -98,4 +98,6 @@ def build_report(sources: Sequence[Results], options: Options) -> Report:
     ]
     gaps = dict.fromkeys(gap for results in sources for gap in results.record.unavailable)
     unavailable = [gap for gap in gaps if selection.has(gap.workload, gap.target)]
-    return Report(study, options.rules, selection, rows, trials, unavailable, options.prices, priced, speeds)
+    return StudyReport(
+        study, options.rules, selection, rows, trials, unavailable, options.prices, priced, speeds
+    )

@@ -11,14 +11,14 @@ from sealbench.analysis.comparison import MARKS
 from sealbench.report import contents, plots, results
 from sealbench.report.decision import decision_section
 from sealbench.report.document import printable
-from sealbench.report.model import Report
+from sealbench.report.model import StudyReport
 from sealbench.report.plots.canvas import Palette
 from sealbench.report.provenance import provenance_section, repeat_command
 
 _FIGURE_AND_DETAIL = re.compile(r"([^(]+) \((.+)\)")
 
 
-def render_page(report: Report) -> str:
+def render_page(report: StudyReport) -> str:
     environment = Environment(
         loader=PackageLoader("sealbench.report"),
         autoescape=True,

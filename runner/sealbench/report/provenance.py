@@ -5,7 +5,7 @@ from pathlib import PurePath
 
 from sealbench.analysis.changes import provenance
 from sealbench.model.trial import SweepRecord
-from sealbench.report.document import Column, Section, grouped
+from sealbench.report.document import Column, ReportSection, grouped
 from sealbench.store import Results
 
 
@@ -25,8 +25,8 @@ def repeat_command(record: SweepRecord) -> str:
     return shlex.join(words if record.seed is None else [*words, "--seed", str(record.seed)])
 
 
-def provenance_section(results: Results) -> Section:
+def provenance_section(results: Results) -> ReportSection:
     facts = {"created": results.record.created} | provenance(results.record)
     parts = ((key.partition("."), value) for key, value in facts.items())
     rows = grouped((head if rest else "sweep", (rest or head, value)) for (head, _, rest), value in parts)
-    return Section(str(results.path), columns=(Column("what"), Column("value")), groups=rows)
+    return ReportSection(str(results.path), columns=(Column("what"), Column("value")), groups=rows)

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import TypeVar
 
-from sealbench.analysis.cells import Cell, unique
+from sealbench.analysis.cells import ResultCell, unique
 from sealbench.analysis.comparison import Comparison
-from sealbench.analysis.study import Row
+from sealbench.analysis.study import StudyRow
 from sealbench.report import client_limits, numbers, wording
-from sealbench.report.document import Column, Footnotes, Group, Section
-from sealbench.report.model import Report
+from sealbench.report.document import Column, Footnotes, Group, ReportSection
+from sealbench.report.model import StudyReport
 
 _COLUMNS = (
     Column("target"),
@@ -28,11 +28,11 @@ _LONGEST_CAUSE = 400
 Key = TypeVar("Key")
 
 
-def tabulated(report: Report) -> list[Row]:
+def tabulated(report: StudyReport) -> list[StudyRow]:
     return [row for row in report.rows if report.selection.tabulates(row.cell.figure.metric, row.headline)]
 
 
-def result_sections(rows: Sequence[Row]) -> list[Section]:
+def result_sections(rows: Sequence[StudyRow]) -> list[ReportSection]:
     """One table for each category."""
     sections = []
     for category, members in groupby(rows, key=lambda row: row.category):
@@ -43,17 +43,17 @@ def result_sections(rows: Sequence[Row]) -> list[Section]:
             title = wording.figure_title([row.cell for row in same_figure])
             groups.append(Group(title, [line for row in same_figure for line in _lines(row, footnotes)]))
         title = f"Results: {category}" if category else "Results"
-        sections.append(Section(title, "", _COLUMNS, groups, footnotes.lines()))
+        sections.append(ReportSection(title, "", _COLUMNS, groups, footnotes.lines()))
     return sections
 
 
-def row_reasons(row: Row) -> list[str]:
+def row_reasons(row: StudyRow) -> list[str]:
     if row.comparison:
         return wording.comparison_reasons(row.comparison)
     return [f"No ratio: {row.baseline} has no valid trial with this figure."] if row.baseline else []
 
 
-def mean_texts(cell: Cell) -> tuple[str, str]:
+def mean_texts(cell: ResultCell) -> tuple[str, str]:
     unit = cell.figure.unit
     return numbers.quantity(cell.mean.value, unit), numbers.quantity_span(cell.mean, unit)
 
@@ -68,7 +68,7 @@ def ratio_texts(comparison: Comparison | None) -> tuple[str, str, str]:
     return numbers.factor(estimate.value), numbers.factor_span(estimate), verdict
 
 
-def _lines(row: Row, footnotes: Footnotes) -> Iterator[tuple[str, ...]]:
+def _lines(row: StudyRow, footnotes: Footnotes) -> Iterator[tuple[str, ...]]:
     yield _line(row, footnotes)
     if row.comparison and (cpu := row.comparison.cpu_per_request):
         yield (
@@ -81,7 +81,7 @@ def _lines(row: Row, footnotes: Footnotes) -> Iterator[tuple[str, ...]]:
         )
 
 
-def _line(row: Row, footnotes: Footnotes) -> tuple[str, ...]:
+def _line(row: StudyRow, footnotes: Footnotes) -> tuple[str, ...]:
     cell = row.cell
     reasons = row_reasons(row) + (client_limits.cpu_absence(row.comparison) if row.comparison else [])
     inherited = [mark for mark in row.comparison.marks if mark not in row.flags] if row.comparison else []
@@ -96,7 +96,7 @@ def _line(row: Row, footnotes: Footnotes) -> tuple[str, ...]:
     )
 
 
-def missing_section(report: Report) -> Section:
+def missing_section(report: StudyReport) -> ReportSection:
     """Invalid trials and unavailable cells, with their causes."""
     tried = Counter((trial.workload, trial.target) for trial in report.trials)
     invalid = defaultdict(list)
@@ -114,10 +114,10 @@ def missing_section(report: Report) -> Section:
         )
     gaps = _merged(((gap.target, gap.reason), gap.workload) for gap in report.unavailable)
     notes += [f"{names} on {target}: unavailable: {reason}" for (target, reason), names in gaps]
-    return Section("Invalid and unavailable", notes=notes)
+    return ReportSection("Invalid and unavailable", notes=notes)
 
 
-def remarks_section(report: Report) -> Section:
+def remarks_section(report: StudyReport) -> ReportSection:
     """Forced differences, metrics that could not be had, and the tools' advice."""
     shown = {row.cell.figure.metric for row in tabulated(report)}
     found: list[tuple[str, tuple[str, str]]] = []
@@ -136,7 +136,7 @@ def remarks_section(report: Report) -> Section:
     by_workload = _merged(((text, workload), target) for text, (workload, target) in found)
     by_targets = _merged(((text, targets), workload) for (text, workload), targets in by_workload)
     notes = [f"{workloads} on {targets}: {text}" for (text, targets), workloads in by_targets]
-    return Section("Remarks", notes=notes)
+    return ReportSection("Remarks", notes=notes)
 
 
 def _merged(pairs: Iterable[tuple[Key, str]]) -> list[tuple[Key, str]]:

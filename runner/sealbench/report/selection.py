@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, replace
 
-from sealbench.analysis.cells import Cell
+from sealbench.analysis.cells import ResultCell
 from sealbench.analysis.scenarios import is_within
 from sealbench.analysis.study import Study
 from sealbench.model.errors import unknown
 
 
 @dataclass(frozen=True)
-class Selection:
+class ReportFilter:
     # Empty means all.
     workloads: tuple[str, ...] = ()
     targets: tuple[str, ...] = ()
@@ -18,7 +18,7 @@ class Selection:
     # Whether tables go beyond the headline metrics when no metric is named.
     all_metrics: bool = False
 
-    def checked(self, study: Study) -> "Selection":
+    def checked(self, study: Study) -> "ReportFilter":
         """Refuse a name that matches nothing, and spell the targets as the results do."""
         for name in self.workloads:
             if name not in study.workloads:
@@ -37,7 +37,7 @@ class Selection:
     def has_scenario(self, scenario: str) -> bool:
         return not self.scenarios or any(is_within(scenario, name) for name in self.scenarios)
 
-    def has_cell(self, cell: Cell) -> bool:
+    def has_cell(self, cell: ResultCell) -> bool:
         return self.has(cell.figure.workload, cell.target) and self.has_scenario(cell.figure.scenario)
 
     def has_metric(self, metric: str) -> bool:

@@ -8,17 +8,17 @@ from sealbench.analysis.control import POWER
 from sealbench.analysis.decisions import Decision
 from sealbench.report import numbers, wording
 from sealbench.report.decision import memory_text, overhead_text, trusted_text
-from sealbench.report.document import Column, Footnotes, Group, Section, grouped
-from sealbench.report.model import Report
+from sealbench.report.document import Column, Footnotes, Group, ReportSection, grouped
+from sealbench.report.model import StudyReport
 from sealbench.report.results import ratio_texts
 
 _OVERHEAD = (Column("overhead", numeric=True), Column("95% CI", numeric=True))
 
 
-def summary_section(report: Report) -> Section:
+def summary_section(report: StudyReport) -> ReportSection:
     title = "Geometric mean over workloads"
     if len({row.cell.figure.workload for row in report.rows}) < 2:
-        return Section(title)
+        return ReportSection(title)
     footnotes = Footnotes()
     rows: list[tuple[str, ...]] = []
     for each in (summary.bounded or summary for summary in report.summaries):
@@ -36,10 +36,10 @@ def summary_section(report: Report) -> Section:
         rows.append((each.target, each.baseline, *texts, ", ".join(overhead.workloads), remarks))
     words = map(Column, ("verdict", "workloads", "notes"))
     columns = (Column("target"), Column("baseline"), *_OVERHEAD, *words)
-    return Section(title, wording.OVERHEAD, columns, [Group("", rows)], footnotes.lines())
+    return ReportSection(title, wording.OVERHEAD, columns, [Group("", rows)], footnotes.lines())
 
 
-def ladder_section(report: Report, *, brief: bool) -> Section:
+def ladder_section(report: StudyReport, *, brief: bool) -> ReportSection:
     footnotes, groups = Footnotes(), []
     first = {ladder.figure.workload: ladder.figure for ladder in reversed(report.ladders)}
     shown = [ladder for ladder in report.ladders if not brief or ladder.figure in first.values()]
@@ -61,10 +61,10 @@ def ladder_section(report: Report, *, brief: bool) -> Section:
     lead = "The extra time that each step adds to the one before it. Steps multiply: they do not add."
     if len(shown) < len(report.ladders):
         lead += " This is each workload's first scenario: `--all` shows the others."
-    return Section("Overhead ladder", lead, columns, groups, footnotes.lines())
+    return ReportSection("Overhead ladder", lead, columns, groups, footnotes.lines())
 
 
-def control_section(report: Report) -> Section:
+def control_section(report: StudyReport) -> ReportSection:
     footnotes = Footnotes()
     rows: list[tuple[str, ...]] = [
         (
@@ -84,21 +84,21 @@ def control_section(report: Report) -> Section:
         "The baseline against itself. The smallest detectable difference is the one that this rig, "
         f"in this many rounds, would find {POWER:.0%} of the time."
     )
-    return Section("Control", lead, columns, [Group("", rows)], footnotes.lines())
+    return ReportSection("Control", lead, columns, [Group("", rows)], footnotes.lines())
 
 
-def footprint_section(report: Report) -> Section:
+def footprint_section(report: StudyReport) -> ReportSection:
     """The decision table's columns that the results lack."""
     title = "Footprint"
     if not any(each.trusted_code or _has_twin(each) for each in report.decisions):
-        return Section(title)
+        return ReportSection(title)
     footnotes = Footnotes()
     rows = [(each.workload, _footprint(each, footnotes)) for each in report.decisions]
     sizes = (
         Column(name, numeric=True) for name in ("overhead over native", "memory", "trusted code", "agent")
     )
     columns = (Column("target"), *sizes, Column("evidence"), Column("notes"))
-    return Section(title, "", columns, grouped(rows), footnotes.lines())
+    return ReportSection(title, "", columns, grouped(rows), footnotes.lines())
 
 
 def _has_twin(decision: Decision) -> bool:

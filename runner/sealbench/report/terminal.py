@@ -7,7 +7,7 @@ from pathlib import Path
 from rich.cells import cell_len
 
 from sealbench.report.contents import report_document
-from sealbench.report.document import Document, Section, printable
+from sealbench.report.document import Document, ReportSection, printable
 from sealbench.report.layout import GAP, WIDTH, paragraph, table
 from sealbench.report.model import Options, build_report, read_folders
 
@@ -36,7 +36,7 @@ def render(document: Document) -> str:
     return "".join(line.rstrip() + "\n" for line in lines)
 
 
-def _table(section: Section) -> list[str]:
+def _table(section: ReportSection) -> list[str]:
     indent = len(GAP) if any(group.title for group in section.groups) else 0
     widths = _widths(section, WIDTH - indent - len(GAP) * (len(section.columns) - 1))
 
@@ -49,7 +49,7 @@ def _table(section: Section) -> list[str]:
     return lines
 
 
-def _widths(section: Section, room: int) -> list[int]:
+def _widths(section: ReportSection, room: int) -> list[int]:
     """Headings wrap first, then cells between their words, and only then are long names cut up.
 
     rich would narrow the widest columns whatever they hold, and so cut figures.

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from sealbench.analysis.cells import Cell, Figure, unique
+from sealbench.analysis.cells import Figure, ResultCell, unique
 from sealbench.analysis.comparability import Difference
 from sealbench.analysis.comparison import MARKS, SPEED_NORMALISED, Comparison
 from sealbench.analysis.overheads import Overhead
@@ -99,7 +99,7 @@ def overhead_texts(result: Comparison | Overhead) -> tuple[str, str]:
     return (numbers.overhead(slowdown.value), numbers.overhead_span(slowdown)) if slowdown else ("-", "")
 
 
-def correction(cells: Iterable[Cell]) -> str:
+def correction(cells: Iterable[ResultCell]) -> str:
     """Whether these cells' latencies are corrected for coordinated omission."""
     known = {each.latency_corrected for cell in cells for each in cell.measurements} - {None}
     if len(known) == 2:
@@ -107,7 +107,7 @@ def correction(cells: Iterable[Cell]) -> str:
     return "" if not known else "corrected" if True in known else "uncorrected"
 
 
-def figure_title(cells: Sequence[Cell]) -> str:
+def figure_title(cells: Sequence[ResultCell]) -> str:
     """Names what these cells, one for each target, measure."""
     figure, better = cells[0].figure, cells[0].better
     details = [f"{better} is better" if better else ""]

@@ -23,7 +23,7 @@ _NUMBERS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     line: int
     cells: dict[str, str]
 
@@ -36,7 +36,7 @@ class Table:
     # In lower case.
     columns: tuple[str, ...]
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[TableRow]:
         """The rows below the header, without empty ones, rules, comments and repeats of the header."""
         for line, cells in _records(self.text, self.delimiter, self.header_line):
             filled = [cell for cell in cells if cell.strip("-:=` ")]
@@ -47,9 +47,11 @@ class Table:
                     f"line {line} has more cells than the header: "
                     f"put quotes around a value that holds '{self.delimiter}'"
                 )
-            yield Row(line, dict.fromkeys(self.columns, "") | dict(zip(self.columns, cells, strict=False)))
+            yield TableRow(
+                line, dict.fromkeys(self.columns, "") | dict(zip(self.columns, cells, strict=False))
+            )
 
-    def numbers(self, rows: Sequence[Row], columns: Sequence[str]) -> list[list[float]]:
+    def numbers(self, rows: Sequence[TableRow], columns: Sequence[str]) -> list[list[float]]:
         """Those columns of each row, all read with the one decimal mark that the table shows."""
         cells = [(row.line, row.cells[column].translate(_GROUPING)) for row in rows for column in columns]
         mark = self._decimal_mark(cells)

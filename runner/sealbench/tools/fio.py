@@ -9,7 +9,7 @@ from sealbench.model.quantities import KIB
 from sealbench.tools.base import Format, Reading, Run
 from sealbench.tools.embedded_json import json_objects, number, section
 from sealbench.tools.figures import NUMBER, PERCENTILE_METRICS, UnreadableError, slug
-from sealbench.tools.reports import Report, named, sections
+from sealbench.tools.reports import ScenarioReport, named, sections
 
 _DIRECTIONS = ("read", "write", "trim")
 _SYNCHRONOUS = ("sync", "psync", "vsync", "pvsync", "pvsync2", "mmap")
@@ -33,7 +33,7 @@ def _run(document: dict[str, Any]) -> Run:
     jobs = document.get("jobs")
     if not isinstance(jobs, list) or not jobs or not all(isinstance(job, dict) for job in jobs):
         raise UnreadableError("it lists no job")
-    copies: dict[tuple[str, str], list[Report]] = {}
+    copies: dict[tuple[str, str], list[ScenarioReport]] = {}
     for job in jobs:
         for report in _job(job, section(document, "global options")):
             copies.setdefault((report.scenario, str(job.get("groupid"))), []).append(report)
@@ -43,12 +43,12 @@ def _run(document: dict[str, Any]) -> Run:
     return tuple(_together(reports) for reports in copies.values())
 
 
-def _together(copies: list[Report]) -> Reading:
+def _together(copies: list[ScenarioReport]) -> Reading:
     """Without group_reporting, each of `numjobs` copies reports its own part of the load."""
     readings = [report.reading() for report in copies]
     if len(copies) == 1:
         return readings[0]
-    total = Report("fio", copies[0].scenario, flags=copies[0].flags, notes=copies[0].notes)
+    total = ScenarioReport("fio", copies[0].scenario, flags=copies[0].flags, notes=copies[0].notes)
     total.problems += dict.fromkeys(problem for each in readings for problem in each.problems)
     total.add_rate("throughput", sum(each.value("throughput") or 0 for each in readings), "1/s")
     total.add_rate("bandwidth", sum(each.value("bandwidth") or 0 for each in readings), "B/s")
@@ -56,7 +56,7 @@ def _together(copies: list[Report]) -> Reading:
     return total.reading()
 
 
-def _job(job: dict[str, Any], shared: dict[str, Any]) -> Iterator[Report]:
+def _job(job: dict[str, Any], shared: dict[str, Any]) -> Iterator[ScenarioReport]:
     options = shared | section(job, "job options")
     name = slug(str(job.get("jobname", ""))) or "job"
     settings = [
@@ -66,16 +66,16 @@ def _job(job: dict[str, Any], shared: dict[str, Any]) -> Iterator[Report]:
     error = number(job, "error")
     if error or not active:
         cause = f"the job failed with error {error:g}" if error else "the job did no I/O"
-        yield Report("fio", named(name, settings), problems=[cause])
+        yield ScenarioReport("fio", named(name, settings), problems=[cause])
         return
     for direction in active:
-        report = Report("fio", named(f"{name}-{direction}" if len(active) > 1 else name, settings))
+        report = ScenarioReport("fio", named(f"{name}-{direction}" if len(active) > 1 else name, settings))
         _figures(job[direction], report)
         _check(job[direction], options, report)
         yield report
 
 
-def _figures(side: dict[str, Any], report: Report) -> None:
+def _figures(side: dict[str, Any], report: ScenarioReport) -> None:
     """Before version 3, times are in microseconds and the bandwidth is in KiB/s."""
     report.add_rate("throughput", number(side, "iops"), "1/s")
     report.add_rate(
@@ -92,7 +92,7 @@ def _figures(side: dict[str, Any], report: Report) -> None:
             report.add(f"completion_{metric}", number(percentiles, key) / per_second, "s", "lower")
 
 
-def _check(side: dict[str, Any], options: dict[str, Any], report: Report) -> None:
+def _check(side: dict[str, Any], options: dict[str, Any], report: ScenarioReport) -> None:
     if side.get("short_ios") or side.get("drop_ios"):
         report.problems.append("some requests were cut short or dropped")
     seconds, intended = (

@@ -6,7 +6,7 @@ import re
 from sealbench.model.quantities import MIB
 from sealbench.tools.base import Format, Run
 from sealbench.tools.figures import COUNT, NUMBER, UnreadableError
-from sealbench.tools.reports import Report, named
+from sealbench.tools.reports import ScenarioReport, named
 
 _ROW = re.compile(
     rf"^ *(AVG|{COUNT})\s+Method: (\w+)\s+Elapsed: ({NUMBER})\s+MiB: ({NUMBER})\s+Copy: ({NUMBER}) MiB/s",
@@ -17,13 +17,15 @@ _NOTE = "methods are named as mbw labels them: 1.2.2 swaps MEMCPY and DUMB, and 
 
 def read_mbw(text: str) -> list[Run]:
     """A method that comes again after its average begins the next run."""
-    runs: list[Report] = []
+    runs: list[ScenarioReport] = []
     unfinished: set[str] = set()
     done: set[str] = set()
     for index, method, elapsed, size, rate in _ROW.findall(text):
         mebibytes = f"{float(size):g}"
         if not runs or method in done or runs[-1].parameters["mebibytes"] != mebibytes:
-            runs.append(Report("mbw", named("copy", [("mebibytes", mebibytes)]), {"mebibytes": mebibytes}))
+            runs.append(
+                ScenarioReport("mbw", named("copy", [("mebibytes", mebibytes)]), {"mebibytes": mebibytes})
+            )
             runs[-1].notes.append(_NOTE)
             done.clear()
         if index != "AVG":

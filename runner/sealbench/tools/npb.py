@@ -4,7 +4,7 @@ import re
 
 from sealbench.tools.base import Format, Reading, Run
 from sealbench.tools.figures import COUNT, NUMBER, UnreadableError, slug
-from sealbench.tools.reports import Report, named, sections
+from sealbench.tools.reports import ScenarioReport, named, sections
 
 _HEADING = r"\b[A-Z]{2}(?:-MZ)? Benchmark Completed"
 # The time has two decimals, so below this it is more than 1% out. The rate comes from the exact time.
@@ -25,7 +25,7 @@ def _read(block: str) -> Reading:
             raise UnreadableError(f"its results have no readable '{label}'")
         return match[1]
 
-    report = Report("npb", "", {"class": field("Class", "[A-Z]")})
+    report = ScenarioReport("npb", "", {"class": field("Class", "[A-Z]")})
     for key in ("processes", "threads"):
         if match := re.search(rf"^ *Total {key} *= *({COUNT})", block, re.MULTILINE):
             report.parameters[key] = int(match[1])

@@ -13,7 +13,7 @@ from sealbench.tools.base import Endpoint, Format, Invocation, Reading, Run, Run
 from sealbench.tools.checks import SOME_ERRORS
 from sealbench.tools.figures import COUNT, NUMBER, UnreadableError
 from sealbench.tools.load import START_SECONDS, CheckedTool
-from sealbench.tools.reports import Report, named, sections
+from sealbench.tools.reports import ScenarioReport, named, sections
 
 _TOLERATED_LOSS = 0.01
 _USUAL_SIZE = 56
@@ -34,7 +34,7 @@ def _read(text: str) -> Reading:
     sent, received = int(totals[1]), int(totals[2])
     size = re.search(rf"\):? ({COUNT})(?:\(\d+\) bytes of data| data bytes)", text)
     unusual = {"message_size": int(size[1])} if size and int(size[1]) != _USUAL_SIZE else {}
-    report = Report("ping", named("echo", unusual.items()), dict(unusual))
+    report = ScenarioReport("ping", named("echo", unusual.items()), dict(unusual))
     if not received:
         report.problems.append(f"none of {sent} echoes was answered")
         return report.reading()

@@ -11,7 +11,7 @@ from sealbench.tools.figures import UnreadableError
 
 
 @dataclass
-class Report:
+class ScenarioReport:
     """One scenario's figures, the headline first, and what is wrong with them."""
 
     tool: str

@@ -5,7 +5,7 @@ import re
 from sealbench.model.quantities import MIB, format_size
 from sealbench.tools.base import Format, Reading, Run
 from sealbench.tools.figures import COUNT, NUMBER, UnreadableError, slug
-from sealbench.tools.reports import Report, sections
+from sealbench.tools.reports import ScenarioReport, sections
 
 PARTIAL = "partial"
 
@@ -29,7 +29,7 @@ def _tinymembench(text: str) -> Reading:
     }
     if not rates:
         raise UnreadableError("it has no row of figures")
-    report = Report("tinymembench", "all")
+    report = ScenarioReport("tinymembench", "all")
     for name in sorted(rates, key=lambda name: name not in _HEADLINES):
         report.add_rate(name, rates[name], "B/s")
     tables = sections(text, "block size : single random read")

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from sealbench.analysis.cells import unique
 from sealbench.model.errors import unknown
-from sealbench.report.model import Report
+from sealbench.report.model import StudyReport
 from sealbench.report.plots import bars, canvas, latencies, overheads
 
 # Without a date, the same results give the same bytes.
@@ -40,7 +40,7 @@ class Picture:
     files: dict[str, bytes]
 
 
-def draw(report: Report, formats: Sequence[str]) -> list[Picture]:
+def draw(report: StudyReport, formats: Sequence[str]) -> list[Picture]:
     palette = canvas.Palette(report.study)
     workloads = unique(row.cell.figure.workload for row in report.rows)
     pictures = []
@@ -65,7 +65,7 @@ def _encode(figure: Figure, form: str) -> bytes:
     return file.getvalue()
 
 
-def save_plots(report: Report, folder: Path, formats: Sequence[str]) -> list[Path]:
+def save_plots(report: StudyReport, folder: Path, formats: Sequence[str]) -> list[Path]:
     """In every format when none is named."""
     for form in formats:
         if form not in _METADATA:

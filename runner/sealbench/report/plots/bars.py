@@ -7,13 +7,13 @@ from typing import Any
 from matplotlib.colors import to_rgba
 from matplotlib.patches import Patch
 
-from sealbench.analysis.cells import Cell, unique
+from sealbench.analysis.cells import ResultCell, unique
 from sealbench.analysis.scenarios import SIZE_KEYS, coordinates, is_startup
 from sealbench.report import numbers
 from sealbench.report.costs import EXTRAPOLATED, cost_title, price_text
-from sealbench.report.model import Report
+from sealbench.report.model import StudyReport
 from sealbench.report.plots import canvas
-from sealbench.report.plots.canvas import Line, Palette, Plot
+from sealbench.report.plots.canvas import Palette, Plot, PlotLine
 from sealbench.report.plots.choice import cells_of, typical_scenarios
 
 _BAR = 0.66
@@ -30,13 +30,13 @@ _PHASES = {
 }
 
 
-def _line(group: str, cell: Cell) -> Line[Cell]:
+def _line(group: str, cell: ResultCell) -> PlotLine[ResultCell]:
     name = canvas.label(canvas.short(cell.target), cell.flags)
-    return Line(group, name, numbers.quantity(cell.mean.value, cell.figure.unit), cell)
+    return PlotLine(group, name, numbers.quantity(cell.mean.value, cell.figure.unit), cell)
 
 
 def _means(
-    title: str, caption: str, axis: str, lines: Sequence[Line[Cell]], palette: Palette
+    title: str, caption: str, axis: str, lines: Sequence[PlotLine[ResultCell]], palette: Palette
 ) -> Iterator[Plot]:
     for page in canvas.pages(lines):
         flags = [flag for line in page for flag in line.item.flags]
@@ -51,14 +51,14 @@ def _means(
         yield plot
 
 
-def cpu_use(report: Report, workload: str, palette: Palette) -> Iterator[Plot]:
+def cpu_use(report: StudyReport, workload: str, palette: Palette) -> Iterator[Plot]:
     cells = [cell for cell in cells_of(report, workload) if cell.figure.metric == "cpu_use"]
     lines = [_line(scenario, cell) for scenario, each in typical_scenarios(cells).items() for cell in each]
     caption = "As the host sees it: a guest that polls always looks busy."
     return _means(f"{workload}: CPU use", caption, "cores", lines, palette)
 
 
-def exits(report: Report, workload: str, palette: Palette) -> Iterator[Plot]:
+def exits(report: StudyReport, workload: str, palette: Palette) -> Iterator[Plot]:
     metrics = {cell.figure.metric for cell in cells_of(report, workload)}
     # A faster target serves more requests in the same time, so exits per request compare better.
     per_request = any(name.startswith(_EXITS) and name.endswith("_per_request") for name in metrics)
@@ -85,7 +85,7 @@ def exits(report: Report, workload: str, palette: Palette) -> Iterator[Plot]:
         yield from _means(f"{workload} {scenario}: VM exits by reason", caption, axis, lines, palette)
 
 
-def _starts(cells: Sequence[Cell]) -> list[Line[list[Cell]]]:
+def _starts(cells: Sequence[ResultCell]) -> list[PlotLine[list[ResultCell]]]:
     """A server's start at each guest size. A job starts for every scenario, and its first stands for all."""
     timed = [cell for cell in cells if cell.figure.metric in _PHASES]
     scenarios = unique(cell.figure.scenario for cell in timed)
@@ -97,11 +97,11 @@ def _starts(cells: Sequence[Cell]) -> list[Line[list[Cell]]]:
             own = {cell.figure.metric: cell for cell in here if cell.target == target}
             parts = [own[metric] for metric in _PHASES if metric in own and metric != _READY] or [own[_READY]]
             total = numbers.quantity(sum(cell.mean.value for cell in parts), "s")
-            lines.append(Line(size, canvas.label(canvas.short(target), parts[0].flags), total, parts))
+            lines.append(PlotLine(size, canvas.label(canvas.short(target), parts[0].flags), total, parts))
     return lines
 
 
-def boot_phases(report: Report, workload: str, palette: Palette) -> Iterator[Plot]:
+def boot_phases(report: StudyReport, workload: str, palette: Palette) -> Iterator[Plot]:
     for page in canvas.pages(_starts(cells_of(report, workload))):
         cells = [cell for line in page for cell in line.item]
         flags = [flag for cell in cells for flag in cell.flags]
@@ -129,11 +129,11 @@ def boot_phases(report: Report, workload: str, palette: Palette) -> Iterator[Plo
         yield plot
 
 
-def costs(report: Report, workload: str, palette: Palette) -> Iterator[Plot]:
+def costs(report: StudyReport, workload: str, palette: Palette) -> Iterator[Plot]:
     priced = [(cost, cost.offer) for cost in report.costs if cost.offer and cost.goal.workload == workload]
     for title in unique(cost_title(cost) for cost, _ in priced):
         lines = [
-            Line(
+            PlotLine(
                 "",
                 canvas.label(canvas.short(cost.target), offer.cell.flags),
                 f"{price_text(offer, offer.dollars_per_hour)}, {offer.count} x "

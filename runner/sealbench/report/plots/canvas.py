@@ -56,7 +56,7 @@ class Plot:
     figure: Figure
 
 
-class Line(NamedTuple, Generic[Item]):
+class PlotLine(NamedTuple, Generic[Item]):
     """One row of a plot that lists its items from top to bottom."""
 
     group: str
@@ -111,9 +111,9 @@ def frame(title: str, caption: str, flags: Iterable[str], height: float) -> Plot
     return Plot(label(title, shown), caption, figure)
 
 
-def pages(lines: Sequence[Line[Item]]) -> Iterator[Sequence[Line[Item]]]:
+def pages(lines: Sequence[PlotLine[Item]]) -> Iterator[Sequence[PlotLine[Item]]]:
     """Whole groups, as many as fit a printed page."""
-    page: list[Line[Item]] = []
+    page: list[PlotLine[Item]] = []
     for group in unique(line.group for line in lines):
         members = [line for line in lines if line.group == group]
         if page and len(page) + len(members) + len({line.group for line in page}) > _MOST_ROWS:
@@ -125,7 +125,7 @@ def pages(lines: Sequence[Line[Item]]) -> Iterator[Sequence[Line[Item]]]:
 
 
 def listing(
-    title: str, caption: str, flags: Iterable[str], lines: Sequence[Line[Item]], legend: bool = False
+    title: str, caption: str, flags: Iterable[str], lines: Sequence[PlotLine[Item]], legend: bool = False
 ) -> tuple[Plot, Axes, list[tuple[int, Item]]]:
     """Axes with a row for each line under its group's heading, and the height at which each item goes."""
     labels: list[str] = []

@@ -3,17 +3,17 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from sealbench.analysis.cells import Cell
+from sealbench.analysis.cells import ResultCell
 from sealbench.analysis.scenarios import LOAD_KEYS, without
 from sealbench.model.trial import SATURATED
-from sealbench.report.model import Report
+from sealbench.report.model import StudyReport
 
 
-def cells_of(report: Report, workload: str) -> list[Cell]:
+def cells_of(report: StudyReport, workload: str) -> list[ResultCell]:
     return [row.cell for row in report.rows if row.cell.figure.workload == workload]
 
 
-def typical_scenarios(cells: Sequence[Cell]) -> dict[str, list[Cell]]:
+def typical_scenarios(cells: Sequence[ResultCell]) -> dict[str, list[ResultCell]]:
     """Cells by scenario. One point stands for a curve: the last that every target kept up with."""
     scenarios = defaultdict(list)
     for cell in cells:

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from matplotlib.axes import Axes
 
-from sealbench.analysis.cells import Cell
+from sealbench.analysis.cells import ResultCell
 from sealbench.analysis.curves import Point, curves, min_max
 from sealbench.model.trial import CLIENT_BOUND, SATURATED
 from sealbench.report import wording
-from sealbench.report.model import Report
+from sealbench.report.model import StudyReport
 from sealbench.report.plots import canvas
 from sealbench.report.plots.canvas import Palette, Plot
 from sealbench.report.plots.choice import cells_of, typical_scenarios
@@ -17,7 +17,7 @@ from sealbench.report.plots.choice import cells_of, typical_scenarios
 _PERCENTILES = (0, 50, 90, 99, 99.9, 99.99, 99.999)
 
 
-def _correction(cells: Sequence[Cell]) -> str:
+def _correction(cells: Sequence[ResultCell]) -> str:
     word = wording.correction(cells)
     return f" Latencies are {word} for coordinated omission." if word else ""
 
@@ -26,7 +26,7 @@ def _legend(plot: Plot, axes: Axes) -> None:
     plot.figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
 
 
-def throughput_curves(report: Report, workload: str, palette: Palette) -> Iterator[Plot]:
+def throughput_curves(report: StudyReport, workload: str, palette: Palette) -> Iterator[Plot]:
     for family in curves(cells_of(report, workload)):
         latencies = [point.latency for points in family.points.values() for point in points]
         metric = latencies[0].figure.metric.removeprefix("latency_")
@@ -81,7 +81,7 @@ def _nines(percentile: float) -> float:
     return -math.log10(1 - percentile / 100)
 
 
-def percentiles(report: Report, workload: str, palette: Palette) -> Iterator[Plot]:
+def percentiles(report: StudyReport, workload: str, palette: Palette) -> Iterator[Plot]:
     headlines = [cell for cell in cells_of(report, workload) if cell.headline and _distributions(cell)]
     for scenario, cells in typical_scenarios(headlines).items():
         caption = "One line for each trial: percentiles are not averaged." + _correction(cells)
@@ -111,7 +111,7 @@ def percentiles(report: Report, workload: str, palette: Palette) -> Iterator[Plo
         yield plot
 
 
-def _distributions(cell: Cell) -> list[list[tuple[float, float]]]:
+def _distributions(cell: ResultCell) -> list[list[tuple[float, float]]]:
     """The maximum has no place on an axis of nines."""
     lines = (
         [(_nines(share), time) for share, time in each.latency_percentiles if share < 100 and time > 0]

@@ -12,9 +12,9 @@ from sealbench.analysis.intervals import Estimate
 from sealbench.analysis.overheads import Overhead, is_paced, is_work
 from sealbench.report import numbers
 from sealbench.report.client_limits import CPU_ROW, bound_overhead, bound_verdict
-from sealbench.report.model import Report
+from sealbench.report.model import StudyReport
 from sealbench.report.plots import canvas
-from sealbench.report.plots.canvas import Line, Palette, Plot
+from sealbench.report.plots.canvas import Palette, Plot, PlotLine
 
 _ARROWS = " An arrow runs from a bound towards the true value: the client limited one side."
 
@@ -56,7 +56,7 @@ def _overhead_axis(axes: Axes, estimates: Iterable[Estimate], margin: float, arr
     canvas.overhead_ticks(axes.xaxis)
 
 
-def overheads(report: Report, workload: str, palette: Palette) -> Iterator[Plot]:
+def overheads(report: StudyReport, workload: str, palette: Palette) -> Iterator[Plot]:
     lines = []
     for row in report.rows:
         each = row.comparison
@@ -64,7 +64,7 @@ def overheads(report: Report, workload: str, palette: Palette) -> Iterator[Plot]
             continue
         if report.selection.has_metric(row.cell.figure.metric) and (report.selection.metrics or is_work(row)):
             group = f"{row.cell.figure.scenario} {row.cell.figure.metric}"
-            lines.append(Line(group, _sides(each), _outcome(each, drawn), (each, drawn)))
+            lines.append(PlotLine(group, _sides(each), _outcome(each, drawn), (each, drawn)))
     margin = report.rules.margin
     caption = (
         "Twice the time, or half the throughput, is +100% or 2x. Bars are 95% intervals and the band is the "
@@ -86,8 +86,8 @@ def overheads(report: Report, workload: str, palette: Palette) -> Iterator[Plot]
         yield plot
 
 
-def ladders(report: Report, workload: str, palette: Palette) -> Iterator[Plot]:
-    lines: list[Line[tuple[Comparison, float, Estimate]]] = []
+def ladders(report: StudyReport, workload: str, palette: Palette) -> Iterator[Plot]:
+    lines: list[PlotLine[tuple[Comparison, float, Estimate]]] = []
     for ladder in (each for each in report.ladders if each.figure.workload == workload):
         group, reached = f"{ladder.figure.scenario}, up to {ladder.target}", 1.0
         for name, each in [*((step.name, step.comparison) for step in ladder.steps), ("", ladder.total)]:
@@ -97,7 +97,7 @@ def ladders(report: Report, workload: str, palette: Palette) -> Iterator[Plot]:
             ends = [start * end for end in (drawn.value, *(drawn.interval or ()))]
             reached = ends[0]
             text = canvas.label(name or f"from {canvas.short(each.baseline.target)}, in all", each.marks)
-            lines.append(Line(group, text, _outcome(each, drawn), (each, start, Estimate(*ends))))
+            lines.append(PlotLine(group, text, _outcome(each, drawn), (each, start, Estimate(*ends))))
     caption = "Each step starts where the last one ended and has its own 95% interval. Steps multiply."
     for page in canvas.pages(lines):
         flags = [mark for line in page for mark in line.item[0].marks]
@@ -113,7 +113,7 @@ def ladders(report: Report, workload: str, palette: Palette) -> Iterator[Plot]:
         yield plot
 
 
-def trusted_code(report: Report, workload: str, palette: Palette) -> Iterator[Plot]:
+def trusted_code(report: StudyReport, workload: str, palette: Palette) -> Iterator[Plot]:
     decisions = [each for each in report.decisions if each.workload == workload]
     natives = {native_of(each.target, report.study.targets) for each in decisions}
     points = [

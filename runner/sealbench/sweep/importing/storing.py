@@ -32,21 +32,21 @@ _SECRETS = (
 
 
 @dataclass
-class Outcome:
+class ImportOutcome:
     added: list[Trial] = field(default_factory=list)
     # Trials that the folder already held.
     repeated: int = 0
     warnings: list[str] = field(default_factory=list)
 
 
-def import_files(paths: list[Path], into: Path, labels: Labels) -> Outcome:
+def import_files(paths: list[Path], into: Path, labels: Labels) -> ImportOutcome:
     sources = read_sources(paths, labels)
     folder = ResultsFolder(into)
     with _alone_in(into):
         if not folder.exists:
             ResultsFolder.check_unused(into)
         known = list(folder.read().trials) if folder.exists else []
-        outcome = Outcome()
+        outcome = ImportOutcome()
         texts = {}
         for source in sources:
             fresh = _new_trials(source, [*known, *outcome.added], outcome)
@@ -96,7 +96,7 @@ def _fingerprints(source: Source) -> Iterator[str]:
         yield _digest(own, seen[place]) if distinctive else history[series]
 
 
-def _new_trials(source: Source, known: list[Trial], outcome: Outcome) -> list[Trial]:
+def _new_trials(source: Source, known: list[Trial], outcome: ImportOutcome) -> list[Trial]:
     ids = {trial.id for trial in known}
     holders = {trial.details.get("fingerprint"): trial for trial in known}
     contents = Contents(known)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from sealbench.model.trial import Better, Measurement, Sample, Trial, Unit
 from sealbench.sweep.importing.units import base_unit
-from sealbench.tools.delimited import Row, Table
+from sealbench.tools.delimited import Table, TableRow
 from sealbench.tools.figures import USUALLY_BETTER, UnreadableError
 
 REQUIRED = ("target", "workload", "metric", "value", "unit")
@@ -56,7 +56,7 @@ def _check_header(table: Table, defaults: dict[str, str]) -> None:
         )
 
 
-def _entry(row: Row, value: float, defaults: dict[str, str]) -> _Entry:
+def _entry(row: TableRow, value: float, defaults: dict[str, str]) -> _Entry:
     cells = defaults | {name: " ".join(cell.split()) for name, cell in row.cells.items() if cell}
     try:
         for name in ("target", "workload", "metric"):

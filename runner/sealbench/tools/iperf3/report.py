@@ -7,7 +7,7 @@ from sealbench.model.trial import Scalar
 from sealbench.tools.base import Reading, Run
 from sealbench.tools.embedded_json import json_objects, number, section
 from sealbench.tools.figures import COUNT, NUMBER, UnreadableError
-from sealbench.tools.reports import Report, named, sections
+from sealbench.tools.reports import ScenarioReport, named, sections
 
 _TOTAL = re.compile(
     rf"^ *\[ *(\d+|SUM)\] +{NUMBER}-({NUMBER}) +sec +{NUMBER} \w?Bytes +({NUMBER}) ([KMGT]?)(bits|Bytes)/sec"
@@ -32,7 +32,7 @@ def _read(document: dict[str, Any]) -> Reading:
         name: settings[key] for name, key in keys.items() if type(settings.get(key)) is int
     }
     base = f"{protocol}-{'send' if settings.get('reverse') else 'receive'}"
-    report = Report("iperf3", named(base, parameters.items()), parameters)
+    report = ScenarioReport("iperf3", named(base, parameters.items()), parameters)
     if type(pace := settings.get("target_bitrate")) is int and pace:
         report.scenario += f"/bitrate={pace}"
     if "error" in document:
@@ -47,7 +47,7 @@ def _read(document: dict[str, Any]) -> Reading:
     return report.reading()
 
 
-def _stream(end: dict[str, Any], report: Report) -> None:
+def _stream(end: dict[str, Any], report: ScenarioReport) -> None:
     report.seconds = number(end, "sum_received", "end")
     report.add_rate("bandwidth", number(end, "sum_received", "bits_per_second") / 8, "B/s")
     report.add("bandwidth_sent", number(end, "sum_sent", "bits_per_second") / 8, "B/s", None)
@@ -55,7 +55,7 @@ def _stream(end: dict[str, Any], report: Report) -> None:
         report.add("retransmits", number(end, "sum_sent", "retransmits"), "", None)
 
 
-def _datagrams(end: dict[str, Any], report: Report) -> None:
+def _datagrams(end: dict[str, Any], report: ScenarioReport) -> None:
     """Older versions give one sum, whose rate is the sender's and whose losses are the receiver's."""
     sender, receiver = ("sum_sent", "sum_received") if "sum_received" in end else ("sum", "sum")
     report.seconds = number(end, receiver, "end")
