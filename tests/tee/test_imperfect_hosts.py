@@ -6,7 +6,7 @@ import pytest
 
 from support.cli import trials_in
 from support.stand_in.amd import MICROCODE
-from support.stand_in.host import DEBIAN_12, StandIn
+from support.stand_in.host import DEBIAN_12, QUOTING_SOCKET, StandIn
 from support.stand_in.intel import LEVEL
 from support.sweeps import TRICKS
 
@@ -34,7 +34,9 @@ def test_ubuntus_kernel_is_not_sent_to_an_upstream_qemu(tmp_path):
 
 
 def test_without_a_quoting_daemon_a_td_is_reported(tmp_path):
-    host = StandIn(tmp_path, "ubuntu-tdx", {"/proc/7/comm": None}, quoting_daemon=None)
+    host = StandIn(
+        tmp_path, "upstream-tdx", {"/proc/7/comm": None, QUOTING_SOCKET: None}, quoting_daemon=None
+    )
     level, reason = outcome(host, "microvm:tdx")
     assert (level, "the host gave no quote" in reason) == ("reported", True)
 

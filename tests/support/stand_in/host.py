@@ -29,7 +29,7 @@ UPSTREAM = {
 }
 DEBIAN_12 = {"version": "7.2.22", "objects": ["sev-guest"], "machine": [], "tdx": None}
 _UBUNTU_TDX = {"version": "8.2.2", "objects": ["sev-guest", "tdx-guest"], "machine": [], "tdx": "ubuntu"}
-_SOCKET = "/var/run/tdx-qgs/qgs.socket"
+QUOTING_SOCKET = "/var/run/tdx-qgs/qgs.socket"
 _EPYC = cpuinfo("AuthenticAMD", 25, 17, "Stand-in for an EPYC 9124", "svm sev sev_es sev_snp")
 _XEON = cpuinfo("GenuineIntel", 6, 0xCF, "Stand-in for a Xeon 6530", "vmx tdx_host_platform")
 _VIRTUAL = cpuinfo("", 0, 0, "Stand-in for a cloud VM", "hypervisor")
@@ -52,8 +52,8 @@ PROFILES = {
     "upstream-tdx": {
         "system_qemu": UPSTREAM,
         "tdx": "linux",
-        "quoting_daemon": {"type": "unix", "path": _SOCKET},
-        "files": _TDX_FILES | {"/proc/sys/kernel/osrelease": "6.17.0-8-generic", _SOCKET: ""},
+        "quoting_daemon": {"type": "unix", "path": QUOTING_SOCKET},
+        "files": _TDX_FILES | {"/proc/sys/kernel/osrelease": "6.17.0-8-generic", QUOTING_SOCKET: ""},
     },
     "ubuntu-tdx": {
         "system_qemu": _UBUNTU_TDX,
