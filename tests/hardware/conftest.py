@@ -1,4 +1,4 @@
-"""Writes hardware-report.md: what this host is, how far each chain holds, and how each test ended."""
+"""Writes hardware-report.md: what this host is, how far each TEE's checks pass, and how each test ended."""
 
 import os
 import re
@@ -28,7 +28,7 @@ def pytest_runtest_makereport(item):
 
 def pytest_terminal_summary(terminalreporter):
     if _outcomes:
-        text = "\n".join([*_machine(), *_chains(), *_tests(), ""])
+        text = "\n".join([*_machine(), *_host_checks(), *_tests(), ""])
         # It is meant to be sent to strangers.
         REPORT.write_text(text.replace(os.fspath(Path.home()), "~"), encoding="utf-8")
         terminalreporter.write_line(f"wrote {REPORT}: please send it back")
@@ -40,13 +40,13 @@ def _machine():
     return [f"# sealbench {__version__} on TEE hardware", "", *(f"- {key}: {facts[key]}" for key in keys)]
 
 
-def _chains():
-    lines = ["", "## Chains", ""]
+def _host_checks():
+    lines = ["", "## Host checks", ""]
     for tee in (*VM_TEES, "sgx"):
         checks = host_checks.checks(LocalHost(), load_settings(), tee)
         lines.append(
             f"- {tee}: "
-            + "; ".join(f"{'' if each.ok else 'BROKEN '}{each.name}: {each.detail}" for each in checks)
+            + "; ".join(f"{'' if each.ok else 'FAILED '}{each.name}: {each.detail}" for each in checks)
         )
     return lines
 

@@ -16,11 +16,11 @@ pytestmark = pytest.mark.hardware
 
 def require(tee):
     host, settings = LocalHost(), load_settings()
-    link = kvm_check(host, qemu_program(host, settings))
-    if link.ok and tee != "none":
-        link = host_checks.checks(host, settings, tee)[-1]
-    if not link.ok:
-        pytest.skip(f"{tee}: {link}")
+    check = kvm_check(host, qemu_program(host, settings))
+    if check.ok and tee != "none":
+        check = host_checks.checks(host, settings, tee)[-1]
+    if not check.ok:
+        pytest.skip(f"{tee}: {check}")
 
 
 def redis_on(folder, target, plan=""):

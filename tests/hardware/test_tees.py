@@ -1,6 +1,7 @@
-"""What only a real TEE can show. Each test skips, with the broken link, on a host that lacks its TEE."""
+"""What only a real TEE can show. Each test skips, with the failed check, on a host that lacks its TEE."""
 
 import shutil
+from functools import cache
 
 import pytest
 
@@ -20,11 +21,11 @@ SIGNED = ("snp", "tdx")
 
 
 def require(tee):
-    link = host_checks.checks(LocalHost(), load_settings(), tee)[-1]
+    check = host_checks.checks(LocalHost(), load_settings(), tee)[-1]
     # Everything seemed to be in place, so this may be sealbench's own fault.
-    assert link.ok or link.name != "launch", str(link)
-    if not link.ok:
-        pytest.skip(f"{tee}: {link}")
+    assert check.ok or check.name != "launch", str(check)
+    if not check.ok:
+        pytest.skip(f"{tee}: {check}")
 
 
 def sweep(folder, workload, *targets, env=None):
@@ -38,6 +39,19 @@ def sweep(folder, workload, *targets, env=None):
         assert trial.valid, f"{trial.target}: {' '.join(trial.problems)}"
         assert "emulated" not in trial.flags
     return trials
+
+
+@cache
+def doctor():
+    return {check["name"]: check for check in runner("doctor", "--json").json["checks"]}
+
+
+@pytest.mark.parametrize("tee", VM_TEES)
+def test_doctor_gets_evidence_from_a_guest(tee, record_property):
+    require(tee)
+    evidence = doctor()[f"{tee}: evidence"]
+    record_property("evidence", evidence["detail"])
+    assert evidence["ok"], evidence["detail"]
 
 
 @pytest.mark.parametrize("target", [*GUESTS, *OTHERS])
@@ -60,8 +74,13 @@ def test_it_serves_beside_its_twin_with_evidence(target, tmp_path, record_proper
     if target in GUESTS:
         assert sealed.conditions.image_digest == trials[twin].conditions.image_digest
         assert all(sealed.details[key] == trials[twin].details[key] for key in ("firmware", "guest_cpu"))
+        own, plain = (set(each.details["guest_cpu_flags"].split()) for each in (sealed, trials[twin]))
+        record_property("CPU model", sealed.details["guest_cpu"])
+        record_property("CPU flags that the twin lacks", sorted(own - plain))
+        record_property("CPU flags of the twin alone", sorted(plain - own))
     if target in GUESTS and tee in SIGNED:
-        assert start["attestation_time"]
+        # A TD report, which stands in for a missing quote, is not timed.
+        assert start.get("attestation_time") or "no quote" in claims["unverified"]
         assert claims["measurement_checked"] == (tee == "snp")
 
 
@@ -88,6 +107,14 @@ def test_the_snp_launch_digest_holds_for_several_vcpus(tmp_path):
     runner("sweep", tmp_path / "plan.toml", *flags)
     (trial,) = trials_in(tmp_path / "out")
     assert trial.valid, trial.problems
+    assert trial.details["attestation"]["measurement_checked"]
+
+
+def test_the_snp_launch_digest_follows_a_chosen_cpu_model(tmp_path):
+    require("snp")
+    env = {"SEALBENCH_GUEST_CPU": "EPYC-v4"}
+    (trial,) = sweep(tmp_path / "out", "kernels", "microvm:snp", env=env).values()
+    assert trial.details["guest_cpu"] == "EPYC-v4"
     assert trial.details["attestation"]["measurement_checked"]
 
 
