@@ -38,10 +38,12 @@ def test_a_twins_memory_is_backed_before_the_boot(tmp_path, profile, tee):
 @pytest.mark.parametrize("profile", ["upstream-tdx", "ubuntu-tdx"])
 def test_a_tds_twin_lacks_what_a_td_lacks(tmp_path, profile):
     twin, guest = lines(StandIn(tmp_path, profile), "tdx")
-    absent = ("pmu", "kvmclock", "kvm-steal-time", "kvm-asyncpf", "kvm-pv-eoi")
+    absent = ("pmu", "kvm-steal-time", "kvm-asyncpf", "kvm-pv-eoi")
     assert pairs(option(twin, "-cpu")[0]).items() >= {**dict.fromkeys(absent, "off"), "invtsc": "on"}.items()
     assert pairs(option(twin, "-machine")[0]).items() >= {"pic": "off", "kernel-irqchip": "split"}.items()
     assert option(twin, "-cpu") == option(guest, "-cpu")
+    # Without it and a PIC, Linux hangs when it cannot calibrate the TSC.
+    assert "kvmclock" not in option(twin, "-cpu")[0]
 
 
 @pytest.mark.parametrize(

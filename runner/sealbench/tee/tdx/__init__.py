@@ -21,8 +21,10 @@ if TYPE_CHECKING:
 _MODELS = (0x8F, 0xCF, 0xAD, 0xAE, 0xAF, 0xDD)
 _FIRMWARE_METADATA = "e47a6535-984a-4798-865e-4685a7bf8ec2"
 # QEMU gives a TD no PMU, and none of the features through which KVM writes to a guest's memory.
+# The twin keeps kvmclock: a TD is told its TSC's frequency, and a plain guest has no other source of it.
+# Calibration can fail, and Linux then hangs for want of a PIC.
 _ABSENT_FEATURES = (
-    *("pmu", "kvmclock", "kvmclock-stable-bit", "kvm-steal-time", "kvm-pv-eoi"),
+    *("pmu", "kvm-steal-time", "kvm-pv-eoi"),
     *("kvm-asyncpf", "kvm-asyncpf-int", "kvm-asyncpf-vmexit"),
 )
 _DEBUG_ATTRIBUTE = 1
@@ -116,7 +118,10 @@ class Tdx(VmTee):
         return quoting.qemu_options(host, stack.qemu, self.qemu_object)
 
     def twin_differences(self, guest: Guest) -> list[str]:
-        return ["the TDX module turns some CPU features on or off for it, whatever its twin has"]
+        return [
+            "the TDX module turns some CPU features on or off for it, whatever its twin has",
+            "it has no kvmclock, from which its twin learns the TSC's frequency",
+        ]
 
     def complete_report(self, shell: Shell, settings: Settings, entry: str, fetched: Fetched) -> Fetched:
         if fetched.report:
