@@ -13,6 +13,8 @@ SCENARIOS = {"redis": "get", "nginx": "1k", "kernels": "integer"}
 _SWEEP_SECONDS = 4 * 3600
 
 HANGS = """
+description = "Stops answering for good"
+category = "network"
 root.compile."/usr/bin/serve".sources = ["serve.c"]
 command = ["/usr/bin/serve"]
 server = { port = 8080, probe = { path = "/", expect = "ok" } }

@@ -5,6 +5,7 @@ guest go through the real KVM, vhost-net and halt polling, and KVM counts their 
 the emulator's.
 """
 
+import io
 import lzma
 import socket
 import tempfile
@@ -12,6 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import tomli_w
+from elftools.elf.elffile import ELFFile
 
 from sealbench.hosts import LocalHost
 from sealbench.images.builder import Builder
@@ -22,11 +24,11 @@ from sealbench.images.debian import describe
 from sealbench.images.disk import write_disk
 from sealbench.images.guest_spec import SystemSpec
 from sealbench.images.linux import busybox_root
+from sealbench.images.qemu_install import BASE_SUITE, Installation, unpack_qemu
 from sealbench.images.system_disk import installed_system, unpack_system
 from sealbench.model.quantities import GIB
 from sealbench.model.settings import load_settings
 from sealbench.qemu.argv import escape
-from sealbench.qemu.installation import QEMU
 
 NAME = "lab"
 _INIT = Path(__file__).parents[1] / "kvm/init"
@@ -64,6 +66,22 @@ def _disk(builder):
     return builder.cache.obtain("disks", inputs, build, label="the disk of the KVM lab")
 
 
+def _always_trapping_cr8(module):
+    """kvm-amd, without the function that stops trapping a guest's writes to CR8.
+
+    QEMU's emulator aborts on an untrapped one while an interrupt is pending (`helper_write_crN` lacks its
+    lock), and OVMF makes one in every interrupt. Linux makes none, so its exits stay the same.
+    """
+    elf = ELFFile(io.BytesIO(module))
+    (function,) = elf.get_section_by_name(".symtab").get_symbol_by_name("svm_update_cr8_intercept")
+    start = elf.get_section(function["st_shndx"])["sh_offset"] + function["st_value"]
+    # endbr64 and the call that ftrace patches, and then our `ret`.
+    prologue = bytes.fromhex("f30f1efa e800000000")
+    assert module.startswith(prologue, start)
+    body = start + len(prologue)
+    return module[:body] + b"\xc3" + module[body + 1 :].removesuffix(b"~Module signature appended~\n")
+
+
 def _kernel(builder):
     """`vmlinuz`, and under `modules/` those that the lab loads, numbered in the order to load them."""
     packages = [each for each in builder.archive.resolve([_KERNEL]) if each.name.startswith("linux-")]
@@ -84,9 +102,11 @@ def _kernel(builder):
             (entry / "modules").mkdir()
             for number, file in enumerate(files):
                 (entry / f"modules/{number:02d}-{file.stem}").write_bytes(lzma.decompress(file.read_bytes()))
+        (kvm_amd,) = entry.glob("modules/*-kvm-amd.ko")
+        kvm_amd.write_bytes(_always_trapping_cr8(kvm_amd.read_bytes()))
         return {}
 
-    inputs = {"packages": describe(packages), "modules": _MODULES}
+    inputs = {"packages": describe(packages), "recipe": recipe(__file__)}
     return builder.cache.obtain("kernels", inputs, build, label="the kernel of the KVM lab")
 
 
@@ -121,14 +141,28 @@ def _free_port():
 @contextmanager
 def kvm_lab():
     """Gives a hosts file in which the host NAME is its own client. The lab can reach nothing."""
-    builder = Builder.create(load_settings(), announce=print)
+    builder = Builder.create(load_settings(), suite=BASE_SUITE, announce=print)
     disk, kernel, port = _disk(builder), _kernel(builder), _free_port()
+    # The same emulator on every machine.
+    emulator = str(Installation(unpack_qemu(builder).path).program)
     with tempfile.TemporaryDirectory(prefix="kvm-lab.") as name:
         folder = Path(name)
         _write_initramfs(folder, builder, kernel)
         argv = [
             # One CPU: emulated in parallel, Linux panics.
-            *(QEMU, "-accel", "tcg", "-cpu", "EPYC,+svm,+npt", "-smp", "1", "-m", "6G", "-machine", "q35"),
+            *(
+                emulator,
+                "-accel",
+                "tcg",
+                "-cpu",
+                "EPYC,+svm,+npt",
+                "-smp",
+                "1",
+                "-m",
+                "6G",
+                "-machine",
+                "q35",
+            ),
             *("-nodefaults", "-no-reboot", "-display", "none"),
             *("-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"),
             *("-kernel", str(kernel.path / "vmlinuz"), "-initrd", str(folder / "initrd")),
@@ -140,3 +174,4 @@ def kvm_lab():
         with LocalHost().spawn(argv) as qemu:
             assert qemu.console.wait_for("Server listening", _BOOT_SECONDS), qemu.console.ending()
             yield _write_hosts_file(folder, port)
+            assert qemu.status is None, f"the lab ended by itself:\n{qemu.console.ending()}"

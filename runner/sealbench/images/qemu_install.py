@@ -59,7 +59,7 @@ def _current(settings: Settings) -> Path:
     return settings.cache / "qemu/current"
 
 
-def install(builder: Builder) -> Entry:
+def unpack_qemu(builder: Builder) -> Entry:
     """`builder` is one for BASE_SUITE."""
     backports = _with_suites(builder.archive, BASE_SUITE, QEMU_SUITE)
     qemu = backports.resolve(["qemu-system-x86"])
@@ -74,8 +74,12 @@ def install(builder: Builder) -> Entry:
         return {"version": version, "packages": describe([*qemu, *firmware])}
 
     inputs = {"packages": describe([*qemu, *firmware]), "recipe": recipe(__file__)}
-    entry = builder.cache.obtain("qemu", inputs, build, label="QEMU and its firmware")
-    link = _current(builder.settings)
+    return builder.cache.obtain("qemu", inputs, build, label="QEMU and its firmware")
+
+
+def install(builder: Builder) -> Entry:
+    """Unpack it, and have every guest use it from now on."""
+    entry, link = unpack_qemu(builder), _current(builder.settings)
     with builder.cache.locked(link):
         draft = link.with_suffix(".new")
         draft.unlink(missing_ok=True)
