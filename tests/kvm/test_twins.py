@@ -1,10 +1,7 @@
 """The plain twin of a confidential guest under real KVM. The checks for the host's TEE are faked."""
 
-from dataclasses import replace
-
 import pytest
 
-from sealbench.tee import launch
 from support.cli import trials_in
 from support.emulated_tee import pretend_host_has, run_here
 from support.sweeps import TRICKS
@@ -15,10 +12,6 @@ pytestmark = pytest.mark.kvm
 @pytest.mark.parametrize(("tee", "cpu"), [("snp", "EPYC"), ("tdx", "kvm-steal-time=off")])
 def test_a_twin_boots_and_runs_a_job(kvm_host, tmp_path, monkeypatch, tee, cpu):
     pretend_host_has(monkeypatch, tee)
-    if kvm_host.name:
-        # OVMF can abort the lab's emulator, which then raises a nested interrupt without holding its lock.
-        twin = launch.twin
-        monkeypatch.setattr(launch, "twin", lambda *arguments: replace(twin(*arguments), firmware=None))
     flags = ("--workload", TRICKS, "--target", kvm_host.target("microvm"), "--rounds", 1)
     run_here("sweep", *flags, *kvm_host.flags, "--out", tmp_path / "out")
     (trial,) = trials_in(tmp_path / "out")
