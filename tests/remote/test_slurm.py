@@ -1,6 +1,7 @@
 """A real Slurm of one node, inside namespaces of its own and with its own munge key."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -25,8 +26,10 @@ MpiDefault=none
 MailProg=/bin/true
 JobCompType=jobcomp/none
 SelectType=select/cons_tres
+SelectTypeParameters=CR_Core_Memory
+DefMemPerNode=100
 SlurmdParameters=config_overrides
-NodeName=node NodeAddr=127.0.0.1 CPUs=8
+NodeName=node NodeAddr=127.0.0.1 CPUs=8 RealMemory=4096
 PartitionName=all Nodes=node Default=YES State=UP
 """
 
@@ -72,6 +75,7 @@ def test_each_round_is_an_exclusive_task_and_the_shards_are_merged(lab, slurm, t
     assert (done.status, done.json["trials"]) == (0, 4), done.err
     jobs = lab.client.sh('env "SLURM_CONF=$1" scontrol -o show job', slurm["SLURM_CONF"]).splitlines()
     assert [("OverSubscribe=NO" in job, "NumCPUs=8" in job) for job in jobs] == [(True, True)] * 2
+    assert [re.search(r"TRES=cpu=8,mem=(\w+)", job)[1] for job in jobs] == ["4G"] * 2
     for round in (1, 2):
         assert [trial.round for trial in trials_in(out / f"shards/{round}")] == [round, round]
     for trial in trials_in(out):
@@ -82,6 +86,19 @@ def test_each_round_is_an_exclusive_task_and_the_shards_are_merged(lab, slurm, t
 
     again = lab.runner("sweep", "--resume", out, "--json", env=slurm)
     assert (again.json["trials"], "Slurm job" in again.err) == (4, False)
+
+
+@pytest.mark.parametrize("own", [{}, {"SBATCH_MEM_PER_NODE": "32G"}, {"SBATCH_MEM_PER_CPU": "2G"}])
+def test_a_job_asks_for_the_nodes_memory_unless_the_user_chose(tmp_path, own):
+    """A stand-in for sbatch refuses the job with its own arguments."""
+    (tmp_path / "sbatch").write_text(
+        '#!/bin/sh\nprintf "%s\\n" "$@" | grep -e --exclusive -e --mem\nexit 1\n'
+    )
+    (tmp_path / "sbatch").chmod(0o755)
+    flags = ("--slurm", "--workload", TRICKS, "--target", "native", "--out", tmp_path / "out")
+    done = runner("sweep", *flags, env={"PATH": f"{tmp_path}:{os.environ['PATH']}", **own})
+    assert "--exclusive" in done.err
+    assert ("--mem=0" in done.err) is not bool(own)
 
 
 def test_a_plan_whose_length_depends_on_its_results_is_refused(tmp_path):

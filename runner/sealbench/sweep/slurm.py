@@ -1,5 +1,6 @@
 """A sweep on a cluster: each round is one task of an exclusive Slurm array, and one shard of the results."""
 
+import os
 import shlex
 import shutil
 import socket
@@ -25,6 +26,7 @@ SHARDS = "shards"
 # Written when a shard has been through its whole round.
 _DONE = "done"
 _POLL = 1.0
+_MEMORY_VARIABLES = ("SBATCH_MEM_PER_NODE", "SBATCH_MEM_PER_CPU", "SBATCH_MEM_PER_GPU")
 
 
 def plan_for_slurm(request: Request, command: Sequence[str], *, skip_unavailable: bool) -> SweepRecord:
@@ -121,6 +123,8 @@ def _submit(path: Path, shards: Sequence[Shard], announce: Callable[[str], None]
         "--ntasks=1",
         "--job-name=sealbench",
     ]
+    # --exclusive grants only the site's default memory. The flag would win over the user's own variable.
+    argv += [] if any(os.environ.get(name) for name in _MEMORY_VARIABLES) else ["--mem=0"]
     argv += [f"--array={','.join(str(shard.round) for shard in shards)}", "--output=/dev/null", str(script)]
     # Without stdbuf, an older sbatch keeps the job's number to itself until the job has ended.
     with host.spawn(["stdbuf", "--output=L", *argv]) as sbatch:
