@@ -63,7 +63,7 @@ def build_root(builder: Builder, spec: RootSpec, folder: Path, name: str) -> Roo
         path: with_libraries(find_supplied(program, folder, builder.settings))
         for path, program in spec.programs.items()
     }
-    files = _own_files(spec, folder)
+    files = _own_files(spec.files | spec.suite_files.get(builder.archive.suite, {}), folder)
     sources = {path: source_package(builder.archive, source) for path, source in spec.sources.items()}
     for_building = build_dependencies(builder.archive, spec.build_dependencies)
     implied = [*(["libc6"] if supplied else []), *(["libstdc++6"] if spec.wheels else [])]
@@ -100,6 +100,8 @@ def build_root(builder: Builder, spec: RootSpec, folder: Path, name: str) -> Roo
                     raise SealbenchError(
                         f"{folder}: root.keep: no package has {pattern}", "mend the path or root.packages"
                     )
+            for pattern in spec.keep_if_present:
+                harvest.keep(pattern)
             for path, file in files.items():
                 place(file, inside(root, path))
             _add_made_files(spec, folder, root)
@@ -119,9 +121,9 @@ def build_root(builder: Builder, spec: RootSpec, folder: Path, name: str) -> Roo
     return Root(builder.cache.obtain("roots", inputs, build, label=f"the root of {name}"))
 
 
-def _own_files(spec: RootSpec, folder: Path) -> dict[str, Path]:
+def _own_files(named: Mapping[str, str], folder: Path) -> dict[str, Path]:
     files: dict[str, Path] = {}
-    for path, name in spec.files.items():
+    for path, name in named.items():
         source = folder / name
         if source.is_dir():
             below = sorted(file for file in source.rglob("*") if file.is_file())

@@ -147,6 +147,8 @@ class RootSpec(Strict):
     # Source packages whose build dependencies are added to `packages`.
     build_dependencies: tuple[PackageName, ...] = ()
     files: dict[RootPath, str] = Field(default={})
+    # By Debian suite: those that join `files`, or take their place, in that suite's root.
+    suite_files: dict[Name, dict[RootPath, str]] = Field(default={})
     generated: dict[
         RootPath,
         Annotated[Generated, BeforeValidator(_size_or_table, json_schema_input_type=Generated | int | str)],

@@ -1,0 +1,33 @@
+"""The suites that an enclave's refusal points to: their roots must build and serve."""
+
+import pytest
+
+from sealbench.images.root import build_root
+from sealbench.model.plan import Plan
+from sealbench.sweep.request import Request, local_site
+from support.cli import figures
+from support.sweeps import sweep
+
+# Every shipped workload that needs nothing which Occlum lacks.
+LOADABLE = ("redis", "nginx", "node", "memcached", "iperf3", "lz4", "mbw")
+
+
+def test_the_core_servers_run_from_bullseye_also_over_tls(tmp_path):
+    chosen = ("--workload", "redis,nginx,node", "--scenario", "get,1k,1k-tls,json", "--suite", "bullseye")
+    trials = {
+        each.workload: each
+        for each in sweep(tmp_path, *chosen, "--target", "native", "--quick", "--client", "host")
+    }
+    for workload, scenario in (("redis", "get"), ("nginx", "1k"), ("nginx", "1k-tls"), ("node", "json")):
+        assert figures(trials[workload], scenario)["throughput"] > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("suite", "glibc"), [("bullseye", (2, 31)), ("bookworm", (2, 36))])
+def test_the_other_roots_build_and_fit_the_suites_glibc(suite, glibc):
+    request = Request.of(
+        local_site(Plan(workloads=LOADABLE, targets=["native"], suite=suite, quick=True)), str
+    )
+    for workload in (cell.workload for cell in request.cells):
+        root = build_root(request.site.builder.for_roots, workload.root, workload.folder, workload.name)
+        assert (2, 2) < root.glibc_needed <= glibc, workload.name
