@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import stat
 import subprocess
 import tomllib
@@ -12,16 +13,27 @@ from jinja2 import StrictUndefined, Template
 
 from sealbench.cli import app
 from sealbench.images.gramine_image import Application, manifest_variables
-from sealbench.images.gramine_install import Gramine
+from sealbench.images.gramine_install import Gramine, find_gramine
 from sealbench.model.catalog import DATA
+from sealbench.model.plan import Plan
 from sealbench.model.settings import load_settings
 from sealbench.runtimes import gramine
+from sealbench.sweep.availability import Availability
+from sealbench.sweep.request import Request, local_site
+from sealbench.tee.sgx import Capabilities
 from support.cli import runner, trials_in, write_workload
 from support.runtimes import needs_gramine
-from support.sweeps import TRICKS, TRICKS_TEXT, console_of, sweep, trick
+from support.sweeps import TRICKS, TRICKS_TEXT, console_of, in_background, sweep, trick, wait_until
 
 TEMPLATES = DATA / "sgx-manifests/gramine"
 ON_HOST = ("--quick", "--client", "host")
+
+
+def rendered(application, minor=9):
+    """As gramine-manifest would, since only one version can be installed."""
+    variables = manifest_variables(Gramine((1, minor), Path()), application, own_glibc=True)
+    template = Template((TEMPLATES / "app.manifest.template").read_text(), undefined=StrictUndefined)
+    return tomllib.loads(template.render(variables, gramine={"libos": "/libos"}))
 
 
 def enclave(runtime="gramine", workload="redis", env=None):
@@ -39,7 +51,7 @@ def test_the_core_workloads_run_from_the_root_that_native_has(tmp_path):
         assert trials[image["workload"]].conditions.root_digest == image["root_digest"]
     assert "glibc" in trials["redis"].differences[0]
     assert not any("trapped" in text for text in trials["redis"].differences)
-    assert "trapped" in trials["kernels"].differences[0]
+    assert any("trapped" in text for text in trials["kernels"].differences)
     assert all(each.evidence is None for each in trials.values())
 
 
@@ -54,6 +66,83 @@ def test_tunings_run_and_show_in_the_report(tmp_path):
 @needs_gramine
 def test_text_stays_text(tmp_path):
     assert set(TRICKS_TEXT) <= set(console_of(tmp_path, trick(tmp_path, "gramine", "text")).splitlines())
+
+
+@needs_gramine
+def test_every_thread_has_linuxs_stack_and_malloc_is_held_to_what_fits(tmp_path):
+    trial = trick(tmp_path, "gramine", "deep")
+    assert "<2>" in console_of(tmp_path, trial).splitlines()
+    assert "glibc's malloc is held to 2 arenas, which fit the enclave" in trial.differences
+
+
+@pytest.mark.parametrize(
+    ("mebibytes", "threads", "environment", "stack", "arenas"),
+    [
+        (1024, 16, {}, "8M", "5"),
+        (8192, 9, {}, "8M", None),
+        (64, 9, {}, "2M", "1"),
+        (16, 64, {"MALLOC_ARENA_MAX": "3"}, "256K", "3"),
+    ],
+)
+def test_stacks_and_arenas_follow_the_enclaves_size(mebibytes, threads, environment, stack, arenas):
+    application = Application(["/app"], environment, (), mebibytes << 20, threads, False, False, True)
+    manifest = rendered(application)
+    assert manifest["sys"].get("stack") == {"size": stack}
+    assert manifest["loader"]["env"].get("MALLOC_ARENA_MAX") == arenas
+
+
+@needs_gramine
+@pytest.mark.parametrize("sgx", [False, True], ids=["direct", "sgx"])
+def test_trapped_system_calls_are_noted_in_either_loaders_words(tmp_path, sgx):
+    """The warning is taken from the installed loader, and printed by a program that traps nothing."""
+    adapter = find_gramine(load_settings(), "gramine-direct").library_os(sgx=sgx)[1]
+    warning = re.search(rb"Emulating a raw sys[ -~]+", adapter.read_bytes())[0].decode()
+    lines = "\\n".join([warning, "@sealbench begin", "@sealbench metric time 1 s", "@sealbench end", ""])
+    description = 'description = ""\ncategory = "cpu"\nroot.packages = ["coreutils"]\n'
+    description += f'root.keep = ["/usr/bin/printf"]\nscenarios.run.command = ["/usr/bin/printf", "{lines}"]'
+    folder = write_workload(tmp_path, "warns", description)
+    (trial,) = sweep(tmp_path / "out", "--workload", folder, "--target", "gramine")
+    assert any("trapped" in text for text in trial.differences)
+
+
+@needs_gramine
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
+def test_exitless_gets_a_core_for_its_host_threads(tmp_path):
+    flags = ("--workload", TRICKS, "--scenario", "linger", "--target", "gramine+exitless", "--quick")
+    with in_background("sweep", *flags, "--out", tmp_path) as running:
+        loader = wait_until(lambda: running.find("libpal.so", "init"), "Gramine")
+        assert len(os.sched_getaffinity(loader)) == 2
+
+
+@needs_gramine
+def test_exitless_without_a_core_for_each_busy_thread_says_so(tmp_path):
+    trial = trick(tmp_path, "gramine+exitless", "text", "--vcpus", max(2, len(os.sched_getaffinity(0))))
+    assert any("spin on the program's own cores" in text for text in trial.differences)
+
+
+@pytest.mark.parametrize(
+    ("target", "of_plan", "of_workload", "host_has_edmm", "reason"),
+    [
+        ("gramine:sgx+preheat", {"edmm": True}, "", True, "cannot preheat an enclave with EDMM"),
+        ("gramine:sgx+preheat", {}, "enclave.edmm = true", True, "cannot preheat an enclave with EDMM"),
+        ("gramine:sgx+exitless", {"threads": 257}, "", True, "at most 256 threads"),
+        ("gramine:sgx", {}, "enclave.edmm = true", False, "this host has no EDMM"),
+        ("occlum:sgx", {}, "enclave.edmm = true", False, "this host has no EDMM"),
+        ("gramine:sgx+preheat", {"edmm": False}, "enclave.edmm = true", False, None),
+        ("gramine+preheat", {"edmm": True}, "", False, None),
+    ],
+)
+def test_an_enclave_that_cannot_start_is_refused_beforehand(
+    tmp_path, monkeypatch, target, of_plan, of_workload, host_has_edmm, reason
+):
+    """The host's checks are waved through."""
+    monkeypatch.setattr(Availability, "target_obstacle", lambda *arguments: None)
+    monkeypatch.setattr("sealbench.tee.sgx.capabilities", lambda host: Capabilities(2, host_has_edmm, None))
+    description = f'description = ""\ncategory = "cpu"\nscenarios.run.command = ["/job"]\n{of_workload}'
+    workload = str(write_workload(tmp_path, "job", description))
+    request = Request.of(local_site(Plan(workloads=[workload], targets=[target], enclave=of_plan)), str)
+    refused = Availability(request.site).select(request.cells, inspect_roots=False).refused
+    assert [reason in gap.reason for gap in refused] == ([True] if reason else [])
 
 
 @needs_gramine
@@ -135,11 +224,8 @@ def test_a_root_that_needs_a_newer_glibc_is_refused(tmp_path):
 
 @pytest.mark.parametrize("minor", [6, 7, 8, 9])
 def test_each_version_gets_the_keys_that_it_needs(minor):
-    """Rendered here as gramine-manifest would, since only one version can be installed."""
     application = Application(["/app"], {}, (), 1 << 30, 8, edmm=True, overlay=False, sgx=True)
-    variables = manifest_variables(Gramine((1, minor), Path()), application, own_glibc=True)
-    template = Template((TEMPLATES / "app.manifest.template").read_text(), undefined=StrictUndefined)
-    manifest = tomllib.loads(template.render(variables, gramine={"libos": "/libos"}))
+    manifest = rendered(application, minor)
     assert manifest["loader"].get("entrypoint") == ("file:/libos" if minor < 8 else None)
     assert ("file:/libos" in manifest["sgx"]["trusted_files"]) == (minor < 8)
     assert ("insecure__allow_eventfd" in manifest["sys"]) == (minor == 6)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from sealbench.hosts import LocalHost
+from sealbench.images import occlum_install
 from sealbench.images.builder import Builder
 from sealbench.images.digests import listing
 from sealbench.images.elf import code_bytes
@@ -130,6 +132,16 @@ def test_a_sweep_runs_a_server_and_a_job_fresh_each_time_and_is_flagged_simulate
     assert rig.calls("build") == builds
 
 
+def test_a_simulated_enclave_larger_than_the_target_is_valid_and_has_no_memory_figure(rig, tmp_path):
+    (tmp_path / "plan.toml").write_text('memory = "64M"\nenclave.size = "256M"')
+    flags = ("--workload", rig.job, "--target", "occlum", "--out", tmp_path / "out")
+    runner("sweep", tmp_path / "plan.toml", "--quick", *flags, env=rig.variables)
+    (trial,) = trials_in(tmp_path / "out")
+    assert trial.problems == ()
+    assert "peak_memory" not in figures(trial, "integer")
+    assert "whole enclave" in trial.measurements[0].absent["peak_memory"]
+
+
 def test_the_root_goes_in_unchanged_but_for_glibc(rig):
     image = OCCLUM.package(*rig.cell("redis", "occlum"))
     packed = image.path / "instance/build/mount/__ROOT"
@@ -243,6 +255,55 @@ def test_an_absent_old_or_incomplete_occlum_names_its_makers_packages(tmp_path, 
         assert "apt-get install occlum occlum-toolchains-glibc" in str(check)
     # For --dry-run.
     assert OCCLUM.argv(site, program, None)[-4:] == [f"{tmp_path}/absent/occlum", "run", *program.command]
+
+
+@pytest.mark.parametrize(
+    ("name", "files", "remedy"),
+    [
+        ("Ubuntu", "etc/localtime", None),
+        ("Ubuntu", "", "apt-get install tzdata"),
+        ("Debian GNU/Linux", "etc/localtime", "ln -s /usr/lib/x86_64-linux-gnu/libstdc++.so.6"),
+        ("Debian GNU/Linux", "etc/localtime usr/lib64/libstdc++.so.6 usr/lib64/libgcc_s.so.1", None),
+    ],
+)
+def test_a_system_on_which_occlum_new_fails_is_refused(rig, tmp_path, monkeypatch, name, files, remedy):
+    for path in (
+        tmp_path / each for each in ("opt/occlum/glibc/lib/libc.so.6", "etc/os-release", *files.split())
+    ):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f'NAME="{name}"\n')
+    monkeypatch.setattr(occlum_install, "SYSTEM", tmp_path, raising=False)
+    monkeypatch.setenv("PATH", rig.variables["PATH"])
+    site, _, program = rig.cell(rig.job, "occlum")
+    (check,) = OCCLUM.build_checks(site, program.target)
+    assert check.ok is (remedy is None)
+    assert check.ok or remedy in str(check)
+
+
+def test_intels_missing_libraries_are_named_before_a_start(rig, tmp_path):
+    home = old_occlum(tmp_path / "occlum")
+    libraries = [tmp_path / f"libsgx_{name}.so" for name in ("dcap_quoteverify", "urts_sim")]
+    for each in libraries:
+        subprocess.run(
+            ["cc", "-shared", "-xc", os.devnull, f"-Wl,-soname,{each.name}", "-o", each], check=True
+        )
+    pal = home / f"build/lib/libocclum-pal_sim.so.{fake_occlum.VERSION}"
+    subprocess.run(["cc", "-shared", "-Wl,--no-as-needed", *libraries, "-o", pal], check=True)
+    site, _, program = rig.cell(rig.job, "occlum", home)
+    (check,) = OCCLUM.host_checks(site, program.target)
+    assert "install libsgx-dcap-quote-verify:" in str(check)
+
+
+def test_the_remedy_and_the_manual_name_the_suite_that_has_a_new_enough_occlum(tmp_path, monkeypatch):
+    monkeypatch.setattr(occlum_install, "PACKAGED", tmp_path / "absent")
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.delenv("SEALBENCH_OCCLUM", raising=False)
+    with pytest.raises(SealbenchError) as refusal:
+        find_occlum(Settings())
+    assert "jammy" in refusal.value.hint
+    manual = (Path(__file__).parents[2] / "docs/occlum.md").read_text()
+    assert re.findall(r"occlum-package-repos/debian (\w+) main", manual) == ["jammy"]
+    assert "--python 3.11" in manual
 
 
 def test_real_occlum_serves_redis_in_simulation(tmp_path):

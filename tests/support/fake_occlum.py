@@ -208,6 +208,8 @@ def run(home, program, *arguments):
         _fail_in_pal("occlum_ecall_new_process returns ENOENT")
     if b"/lib64/ld-linux" not in Path(program).read_bytes()[:4096]:
         _fail_in_pal("occlum_ecall_new_process returns EINVAL")
+    # Intel's simulation writes every page of the enclave.
+    _enclave = b"\1" * (int(config["resource_limits"]["user_space_size"].removesuffix("MB")) << 20)
     variables = dict(each.split("=", 1) for each in config["env"]["default"])
     sys.exit(subprocess.call([Path(program).name, *arguments], executable=program, env=variables))
 

@@ -15,6 +15,11 @@ class Usage:
     cpu_seconds: float
     peak_bytes: int
 
+    @property
+    def is_known(self) -> bool:
+        """False if the processes were gone when they were read: one that runs always holds some memory."""
+        return self.peak_bytes > 0
+
 
 @dataclass(frozen=True)
 class Task:

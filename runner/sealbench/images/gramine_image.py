@@ -16,7 +16,7 @@ from sealbench.images.harvest import LIBRARY_FOLDER, place
 from sealbench.images.root import Root
 from sealbench.images.signing_key import signing_key
 from sealbench.model.catalog import DATA
-from sealbench.model.quantities import format_size
+from sealbench.model.quantities import KIB, MIB, format_size
 
 APPLICATION = "app"
 NONCE_VARIABLE = "SEALBENCH_NONCE"
@@ -27,6 +27,10 @@ _TEMPLATES = DATA / "sgx-manifests/gramine"
 # Inside the enclave: what Gramine and sealbench add to the root.
 _ADDED = "/gramine"
 _OPEN_FILES = 65536
+_ARENAS_VARIABLE = "MALLOC_ARENA_MAX"
+_ARENA = 64 * MIB
+LINUX_STACK = 8 * MIB
+_GRAMINE_STACK = 256 * KIB
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,22 @@ class Application:
     edmm: bool
     overlay: bool
     sgx: bool
+
+    @property
+    def stack(self) -> int:
+        """Each thread's: as on Linux, while all of them together take at most half of the enclave."""
+        share = max(_GRAMINE_STACK, self.size // 2 // self.threads)
+        return min(LINUX_STACK, 1 << (share.bit_length() - 1))
+
+    @property
+    def malloc_arenas(self) -> int | None:
+        """A limit that keeps them to a quarter of the enclave, or None where that needs none.
+
+        glibc reserves an arena for each thread but the first. An enclave has no address space to spare, and
+        once that runs out, each malloc becomes an mmap.
+        """
+        fitting = 1 + self.size // 4 // _ARENA
+        return fitting if fitting < self.threads and _ARENAS_VARIABLE not in self.environment else None
 
 
 def replaced_libraries(gramine: Gramine, root: Root, tunings: Sequence[str]) -> dict[str, Path]:
@@ -57,6 +77,8 @@ def manifest_variables(gramine: Gramine, application: Application, *, own_glibc:
     """The template's variables, each a TOML value."""
     command = list(application.command)
     variables = {name: _toml(value) for name, value in application.environment.items()}
+    if application.malloc_arenas:
+        variables[_ARENAS_VARIABLE] = _toml(str(application.malloc_arenas))
     if own_glibc:
         search = [_ADDED, *filter(None, [application.environment.get("LD_LIBRARY_PATH")]), LIBRARY_FOLDER]
         variables["LD_LIBRARY_PATH"] = _toml(":".join([*search, "/usr/lib"]))
@@ -74,6 +96,7 @@ def manifest_variables(gramine: Gramine, application: Application, *, own_glibc:
         "own_glibc": _toml(own_glibc),
         "overlay": _toml(application.overlay),
         "size": _toml(format_size(application.size)),
+        "stack": _toml(format_size(application.stack)),
         "threads": _toml(application.threads),
         "edmm": _toml(application.edmm),
     }

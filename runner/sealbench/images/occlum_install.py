@@ -10,9 +10,11 @@ from sealbench.model.settings import Settings
 OLDEST = (0, 30)
 # Occlum's packages add this folder to the PATH of login shells only.
 PACKAGED = Path("/opt/occlum/build/bin/occlum")
+# Where its tools look for the system's files.
+SYSTEM = Path("/")
 _GET_IT = (
-    "add its makers' apt repository and run `sudo apt-get install occlum occlum-toolchains-glibc`; "
-    "see https://occlum.readthedocs.io/en/latest/install_occlum_packages.html"
+    "on Ubuntu 22.04, add the suite `jammy` of its apt repository and run "
+    "`sudo apt-get install occlum occlum-toolchains-glibc`; docs/occlum.md has the whole recipe"
 )
 
 
@@ -30,8 +32,15 @@ class Occlum:
         return self.home / "build/bin" / name
 
     def library_os(self, *, sgx: bool) -> Path:
+        return self._library("libos", sgx=sgx)
+
+    def pal(self, *, sgx: bool) -> Path:
+        """The part outside the enclave, which creates it."""
+        return self._library("pal", sgx=sgx)
+
+    def _library(self, name: str, *, sgx: bool) -> Path:
         version = ".".join(map(str, self.version))
-        return self.home / f"build/lib/libocclum-libos{'' if sgx else '_sim'}.so.{version}"
+        return self.home / f"build/lib/libocclum-{name}{'' if sgx else '_sim'}.so.{version}"
 
 
 def occlum_script(settings: Settings) -> Path:

@@ -114,6 +114,10 @@ class Runtime(ABC):
         """What must hold besides for `start` to work, in the order in which to mend it."""
         return []
 
+    def refusal(self, site: Site, program: Program) -> str | None:
+        """Why this program cannot start on this host, as far as its size and its tunings show."""
+        return None
+
     def obstacle(self, site: Site, root: Root, program: Program) -> str | None:
         """Why this program cannot run here, as far as its command and its root's files show."""
         return None

@@ -1,7 +1,7 @@
 """What the enclave runtimes have in common: their size, their host's SGX, and their evidence."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import ClassVar
 
@@ -12,8 +12,9 @@ from sealbench.model.checks import Check
 from sealbench.model.errors import HostError
 from sealbench.model.quantities import format_size
 from sealbench.model.target import Target
+from sealbench.model.trial import SIMULATED
 from sealbench.model.workload import Need
-from sealbench.runtimes.base import Placement, Program, Runtime, Site
+from sealbench.runtimes.base import Program, Runtime, Site
 from sealbench.runtimes.instance import Findings
 from sealbench.runtimes.process import ProcessInstance
 from sealbench.tee import host_checks, sgx
@@ -22,6 +23,7 @@ from sealbench.tee.evidence import Evidence
 # The library OS's own helpers and a program's housekeeping threads, besides one for each vCPU.
 _SPARE_THREADS = 8
 _MAPPING_POLL = 0.02
+_NO_EDMM, _DROP_EDMM = "this host has no EDMM", "set enclave.edmm = false in the plan"
 
 ENCLAVES_LACK: dict[Need, str] = {
     "links": "an enclave's root has no links",
@@ -52,6 +54,10 @@ class EnclaveSize:
         )
 
 
+def _lacks_edmm(site: Site) -> bool:
+    return sgx.capabilities(site.host).edmm is False
+
+
 def dotted(version: Sequence[int]) -> str:
     return ".".join(map(str, version))
 
@@ -74,23 +80,32 @@ _SUITE_GLIBC = {"trixie": (2, 41), "bookworm": (2, 36), "bullseye": (2, 31)}
 class EnclaveInstance(ProcessInstance):
     """The image's manifest holds `enclave`, with `mrenclave` and `debug` once it is signed."""
 
-    def __init__(
-        self, site: Site, process: Process, program: Program, image: Entry, place: Placement
-    ) -> None:
+    # A regular expression for the console -> what it means. The first match explains the others.
+    causes: ClassVar[Mapping[str, str]] = {}
+
+    def __init__(self, site: Site, process: Process, program: Program, image: Entry) -> None:
         super().__init__(site.host, process)
         self.site = site
         self.program = program
         self.enclave = dict(image.manifest["enclave"])
-        self._deadline = place.deadline
+        self._deadline = site.host.deadline(site.plan.start_timeout)
         self._mapped: Evidence | None = None
+
+    @property
+    def is_simulated(self) -> bool:
+        """Whether software stands in for SGX's instructions."""
+        return False
+
+    def diagnose(self) -> str | None:
+        return next((cause for pattern, cause in self.causes.items() if self.console.find(pattern)), None)
 
     def boot(self) -> None:
         # Looked for now, because a short job may be gone by the time it has reported.
         while self.program.target.confidential and not (self._mapped and self._mapped.mappings):
             if failure := self.failure():
                 raise HostError(f"{failure} before it had mapped {sgx.DEVICE}")
-            if time.monotonic() > self._deadline:
-                raise HostError(f"no process mapped {sgx.DEVICE} in time")
+            if self._deadline.passed():
+                raise HostError(f"no process mapped {sgx.DEVICE} in time", "raise start_timeout in the plan")
             time.sleep(_MAPPING_POLL)
             self._mapped = self._evidence([task.pid for task in self.tasks()], None)
 
@@ -98,7 +113,7 @@ class EnclaveInstance(ProcessInstance):
         return None
 
     def findings(self) -> Findings:
-        findings = Findings(details={"enclave": self.enclave})
+        findings = Findings(flags=[SIMULATED] if self.is_simulated else [], details={"enclave": self.enclave})
         if self._mapped:
             findings.details[sgx.Sgx.name] = asdict(sgx.capabilities(self.host))
             evidence = self._evidence([], self.quote()).model_copy(update={"mappings": self._mapped.mappings})
@@ -118,11 +133,14 @@ class EnclaveRuntime(Runtime):
         if not target.confidential:
             return []
         checks = host_checks.checks(site.host, site.settings, target.tee)
-        if site.plan.enclave.edmm and sgx.capabilities(site.host).edmm is False:
-            checks.append(
-                Check("EDMM", False, "this host has no EDMM", "set enclave.edmm = false in the plan")
-            )
+        if site.plan.enclave.edmm and _lacks_edmm(site):
+            checks.append(Check("EDMM", False, _NO_EDMM, _DROP_EDMM))
         return checks
+
+    def refusal(self, site: Site, program: Program) -> str | None:
+        # A workload can ask for EDMM itself, which the checks of a target cannot know.
+        asked = program.target.confidential and EnclaveSize.of(site, program).edmm
+        return f"{_NO_EDMM}: {_DROP_EDMM}" if asked and _lacks_edmm(site) else None
 
     def expected_measurements(self, site: Site, program: Program, image: Entry) -> dict[str, str]:
         enclave = image.manifest["enclave"]

@@ -11,6 +11,7 @@ from sealbench.images.elf import code_bytes
 from sealbench.images.gramine_image import (
     APPLICATION,
     DCAP,
+    LINUX_STACK,
     NONCE_VARIABLE,
     STOCK_LIBC,
     Application,
@@ -21,6 +22,7 @@ from sealbench.images.gramine_install import Gramine, find_gramine, gramine_prog
 from sealbench.images.root import Root
 from sealbench.model.checks import Check
 from sealbench.model.errors import SealbenchError
+from sealbench.model.quantities import format_size
 from sealbench.model.target import Target
 from sealbench.rig.network import Port
 from sealbench.runtimes.base import IMAGE, Placement, Program, Site
@@ -39,31 +41,49 @@ from sealbench.tee import sgx
 from sealbench.tee.evidence import fresh_nonce
 
 _QUOTE_LINE = r"@sealbench quote (\d+\.\d+) ([0-9a-f]+)$"
+# gramine-direct goes on with "system/supervisor call", and gramine-sgx with "syscall instruction".
+_TRAPPED_CALL = "Emulating a raw sys"
 _CAUSES = {
     r"no available TCS pages": "the enclave ran out of threads: raise enclave.threads in the plan",
-    r"Out-of-memory in library OS|Out of PAL memory": "the enclave ran out of memory: raise enclave.size",
+    r"Out-of-memory in library OS": "the enclave ran out of memory: raise enclave.size",
+    r"Allocation of EPC memory failed|Enclave add-pages IOCTL failed": (
+        "the host could not give the enclave its memory: lower enclave.size"
+    ),
+    r"EDMM feature was requested in manifest": "this host has no EDMM: set enclave.edmm = false in the plan",
     r"enable_stats = true' is specified in non-debug": "the tuning stats needs a debug build of Gramine",
-    r"Hash of trusted file .* does not match": "a file differs from the one that was signed",
-    r"cannot get a quote|aesm_service returned error|Cannot connect to AESM": (
+    r"cannot get a quote|AESM service returned|Cannot connect to AESM": (
         "the host gives no DCAP quote: check aesmd and its PCCS, or drop the tuning dcap"
     ),
 }
+EXITLESS, PREHEAT = "exitless", "preheat"
+_MOST_HELPER_THREADS = 256
 
 
 def _loader(target: Target) -> str:
     return "gramine-sgx" if target.confidential else "gramine-direct"
 
 
+def _conflict(target: Target, size: EnclaveSize) -> str | None:
+    """What gramine-sgx exits on. The signer accepts it, and gramine-direct ignores it."""
+    if not target.confidential:
+        return None
+    if PREHEAT in target.tunings and size.edmm:
+        return f"Gramine cannot preheat an enclave with EDMM: set enclave.edmm = false, or drop {PREHEAT}"
+    if EXITLESS in target.tunings and size.threads > _MOST_HELPER_THREADS:
+        return f"{EXITLESS} takes at most {_MOST_HELPER_THREADS} threads: lower enclave.threads"
+    return None
+
+
 class GramineInstance(EnclaveInstance):
+    causes = _CAUSES
+
     def __init__(
         self, site: Site, process: Process, program: Program, image: Entry, place: Placement, nonce: bytes
     ) -> None:
-        super().__init__(site, process, program, image, place)
+        super().__init__(site, process, program, image)
+        self._cores = place.cores
         self._nonce = nonce
         self._manifest = image.path / f"{APPLICATION}.manifest"
-
-    def diagnose(self) -> str | None:
-        return next((cause for pattern, cause in _CAUSES.items() if self.console.find(pattern)), None)
 
     def quote(self) -> sgx.Quote | None:
         found = re.search(_QUOTE_LINE, self.console.text(), re.MULTILINE) if self._nonce else None
@@ -72,11 +92,19 @@ class GramineInstance(EnclaveInstance):
     def findings(self) -> Findings:
         findings = super().findings()
         findings.files[self._manifest.name] = self._manifest.read_bytes()
-        if self.console.find("Emulating a raw system"):
+        if self.console.find(_TRAPPED_CALL):
             findings.differences.append(
                 "system calls that bypass Gramine's glibc are trapped, which is slower"
             )
+        if EXITLESS in self.program.target.tunings and not self._has_cores_for_helpers:
+            findings.differences.append(f"{EXITLESS}: its busy host threads spin on the program's own cores")
         return findings
+
+    @property
+    def _has_cores_for_helpers(self) -> bool:
+        """Each busy thread of the program keeps one helper busy. The idle helpers sleep."""
+        busy = 1 if self.program.workload.single_threaded else self.program.vcpus
+        return len({*self._cores.work, *self._cores.io}) >= 2 * busy
 
 
 class GramineRuntime(EnclaveRuntime):
@@ -84,9 +112,9 @@ class GramineRuntime(EnclaveRuntime):
     tunings = {  # noqa: RUF012
         "allowed-files": "insecure: files are read without checking their hashes",
         "debug": "insecure: the host can read the enclave",
-        "exitless": "insecure: host threads make the system calls, so that the enclave need not exit",
+        EXITLESS: "insecure: host threads make the system calls, for which the target gets one more core",
         "no-pointer-checks": "skip the check of the pointers in system calls",
-        "preheat": "touch every page of the enclave at its start",
+        PREHEAT: "touch every page of the enclave at its start",
         "stats": "insecure: count the enclave's entries and exits",
         STOCK_LIBC: "keep the root's glibc, whose system calls must be trapped",
         DCAP: "get a DCAP quote before the program starts",
@@ -116,6 +144,9 @@ class GramineRuntime(EnclaveRuntime):
             return f"{reason}, or add the tuning {STOCK_LIBC}"
         return None
 
+    def refusal(self, site: Site, program: Program) -> str | None:
+        return _conflict(program.target, EnclaveSize.of(site, program)) or super().refusal(site, program)
+
     def programs(self, site: Site, target: Target) -> dict[str, str]:
         loader = gramine_program(site.settings, _loader(target))
         return {"gramine": site.host.check([str(loader), "--version"]).strip()}
@@ -142,6 +173,10 @@ class GramineRuntime(EnclaveRuntime):
             overlay=program.uses_overlay,
             sgx=target.confidential,
         )
+        if arenas := application.malloc_arenas:
+            differences.append(f"glibc's malloc is held to {arenas} arenas, which fit the enclave")
+        if application.stack < LINUX_STACK:
+            differences.append(f"stacks are {format_size(application.stack)}, so that they fit the enclave")
         return gramine_image(site.builder, gramine, root, application, {"differences": differences})
 
     def trusted_code(self, site: Site, root: Root, program: Program, image: Entry) -> dict[str, int]:
@@ -170,7 +205,9 @@ class GramineRuntime(EnclaveRuntime):
     ) -> Instance:
         target = program.target
         nonce = fresh_nonce() if target.confidential and DCAP in target.tunings else b""
-        process = spawn_on_bridge(site, self.argv(site, program, place.port, nonce), place, stop)
+        argv = self.argv(site, program, place.port, nonce)
+        # The enclave spins while a helper makes its call, so on one core each call would last a whole spin.
+        process = spawn_on_bridge(site, argv, place, stop, with_io_core=EXITLESS in target.tunings)
         return GramineInstance(site, process, program, image, place, nonce)
 
     @staticmethod

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import PurePosixPath
 
 from sealbench.hosts import Process
@@ -19,11 +19,12 @@ from sealbench.images.occlum_image import (
     unusable_name,
 )
 from sealbench.images.occlum_install import find_occlum, occlum_script
+from sealbench.images.occlum_system import missing_libraries, unmet_assumption
 from sealbench.images.root import Root
 from sealbench.model.checks import Check
 from sealbench.model.errors import SealbenchError
 from sealbench.model.target import Target
-from sealbench.model.trial import DEBUG, SIMULATED
+from sealbench.model.trial import DEBUG
 from sealbench.rig.network import Port
 from sealbench.runtimes.base import IMAGE, OVERLAY_FOLDER, Placement, Program, Site
 from sealbench.runtimes.enclave import (
@@ -38,7 +39,6 @@ from sealbench.runtimes.instance import Findings, Instance
 from sealbench.runtimes.launcher import LAUNCH, launch_argv
 from sealbench.runtimes.process import spawn_on_bridge
 
-# The first that matches explains the others.
 _CAUSES = {
     r"Out of TCS": "the enclave ran out of threads: raise enclave.threads in the plan",
     r"Out of EPC memory": "the enclave page cache is too small: lower enclave.size in the plan",
@@ -49,7 +49,7 @@ _CAUSES = {
     r"AESM service is not started": "Occlum needs Intel's aesmd on this host: start it",
     r"FSGSBASE enablement check failed": "Occlum needs the FSGSBASE instructions: boot Linux 5.9 or newer",
     r"error while loading shared libraries: libsgx": (
-        "one of Intel's SGX libraries is missing: install the libsgx packages that Occlum's guide names"
+        "one of Intel's SGX libraries is missing: install those that docs/occlum.md names"
     ),
     r"Failed to create enclave": "Occlum could not create the enclave",
     r"occlum_ecall_new_process returns": "Occlum could not load the program",
@@ -58,20 +58,19 @@ _CAUSES = {
 
 
 class OcclumInstance(EnclaveInstance):
-    def __init__(
-        self, site: Site, process: Process, program: Program, image: Entry, place: Placement
-    ) -> None:
-        super().__init__(site, process, program, image, place)
+    causes = _CAUSES
+
+    def __init__(self, site: Site, process: Process, program: Program, image: Entry) -> None:
+        super().__init__(site, process, program, image)
         self._built = image.path / INSTANCE
 
-    def diagnose(self) -> str | None:
-        return next((cause for pattern, cause in _CAUSES.items() if self.console.find(pattern)), None)
+    @property
+    def is_simulated(self) -> bool:
+        return not self.program.target.confidential
 
     def findings(self) -> Findings:
         findings = super().findings()
         findings.files |= {name: (self._built / name).read_bytes() for name in (CONFIGURATION, BOM)}
-        if not self.program.target.confidential:
-            findings.flags.append(SIMULATED)
         return findings
 
 
@@ -93,7 +92,18 @@ class OcclumRuntime(EnclaveRuntime):
         if missing := [name for name in HELPERS if not shutil.which(name)]:
             remedy = f"sudo apt-get install {' '.join(HELPERS[name] for name in missing)}"
             return [Check("Occlum", False, f"its tools need {', '.join(missing)}", remedy)]
+        if unmet := unmet_assumption(occlum):
+            return [Check("Occlum", False, *unmet)]
         return [Check("Occlum", True, f"{dotted(occlum.version)}, with glibc {dotted(occlum.glibc)}")]
+
+    def host_checks(self, site: Site, target: Target) -> list[Check]:
+        checks = super().host_checks(site, target)
+        # Without an Occlum here, `build_checks` says so.
+        with suppress(SealbenchError):
+            pal = find_occlum(site.settings).pal(sgx=target.confidential)
+            if unmet := missing_libraries(site.host, [pal]):
+                checks.append(Check("Occlum", False, *unmet))
+        return checks
 
     def obstacle(self, site: Site, root: Root, program: Program) -> str | None:
         if name := unusable_name(root):
@@ -155,7 +165,7 @@ class OcclumRuntime(EnclaveRuntime):
         # The start's folder becomes the instance. A copy, since Occlum opens even its image for writing.
         site.host.check(["cp", "-RP", "--reflink=auto", f"{place.folder}/{IMAGE}/{INSTANCE}/.", place.folder])
         process = spawn_on_bridge(site, self.argv(site, program, place.port), place, stop)
-        return OcclumInstance(site, process, program, image, place)
+        return OcclumInstance(site, process, program, image)
 
 
 def _application(site: Site, program: Program) -> Application:

@@ -14,9 +14,13 @@ from sealbench.runtimes.launcher import exit_on, job_exit_fault
 _LAUNCHER_PROCESSES = 2
 
 
-def spawn_on_bridge(site: Site, argv: Sequence[str], place: Placement, stop: ExitStack) -> Process:
+def spawn_on_bridge(
+    site: Site, argv: Sequence[str], place: Placement, stop: ExitStack, *, with_io_core: bool = False
+) -> Process:
+    """`with_io_core` adds the core that a guest's QEMU would get for its own threads."""
+    cpus = place.cores.work + (place.cores.io if with_io_core else ())
     namespace = stop.enter_context(place.network.veth(place.port))
-    prefix = [*namespace.enter, *pinned_to(place.cores.work), "env", f"--chdir={place.folder}"]
+    prefix = [*namespace.enter, *pinned_to(cpus), "env", f"--chdir={place.folder}"]
     return stop.enter_context(site.host.spawn([*prefix, *argv]))
 
 

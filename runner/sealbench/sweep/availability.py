@@ -68,6 +68,10 @@ class Availability:
             return str(error)
         return unmet_need(runtime.lacks, workload.all_needs)
 
+    def program_obstacle(self, cell: Cell) -> str | None:
+        site = self.site.on(cell.target.host)
+        return next(filter(None, (cell.runtime.refusal(site, each) for each in cell.programs)), None)
+
     def root_obstacle(self, cell: Cell) -> str | None:
         if not cell.runtime.inspects_root:
             return None
@@ -96,6 +100,7 @@ class Availability:
                 or self.target_obstacle(cell.target)
                 or self.route_obstacle(cell)
                 or (None if steps else next(iter(lost.values())))
+                or self.program_obstacle(replace(cell, steps=steps))
                 or (self.root_obstacle(replace(cell, steps=steps)) if inspect_roots else None)
             )
             if reason:

@@ -1,9 +1,11 @@
 #define _GNU_SOURCE
 #include <fcntl.h>
+#include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/io.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -40,6 +42,14 @@ static void report_confinement(void)
     count("writes_tmp", open("/tmp/new", O_CREAT | O_EXCL | O_WRONLY, 0644) >= 0);
 }
 
+static void *use_stack(void *kilobytes)
+{
+    volatile char frame[(size_t)kilobytes << 10];
+    for (size_t left = sizeof frame; left; left -= 1024)
+        frame[left - 1] = 1;
+    return NULL;
+}
+
 int main(int argc, char **argv)
 {
     const char *trick = argv[1];
@@ -54,6 +64,12 @@ int main(int argc, char **argv)
         printf("<%s>\n", getenv("GREETING"));
     } else if (!strcmp(trick, "confined")) {
         report_confinement();
+    } else if (!strcmp(trick, "deep")) {
+        pthread_t thread;
+        use_stack((void *)4096);
+        if (pthread_create(&thread, NULL, use_stack, (void *)4096) || pthread_join(thread, NULL))
+            return 1;
+        printf("<%s>\n", getenv("MALLOC_ARENA_MAX"));
     } else if (!strcmp(trick, "crash")) {
         puts("last words");
         __builtin_trap();
@@ -69,5 +85,8 @@ int main(int argc, char **argv)
             }
     }
     puts("@sealbench metric time 1 s\n@sealbench end");
+    // In a unikernel a program may write to the ACPI port, as a newer loader does when the program exits.
+    if (!strcmp(trick, "power-off"))
+        outw(0x2000, 0x604);
     return strcmp(trick, "bad-exit") ? 0 : 3;
 }
