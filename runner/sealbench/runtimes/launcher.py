@@ -5,7 +5,7 @@ import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from sealbench.hosts import Host
+from sealbench.hosts import Shell
 from sealbench.hosts.console import Console
 from sealbench.hosts.usage import Usage
 
@@ -55,8 +55,8 @@ def exit_on(console: Console) -> Exit | None:
     return read_exit(line.text) if line else None
 
 
-def job_exit_fault(host: Host, console: Console) -> str | None:
-    console.wait_until(host.deadline(_EXIT_TIMEOUT), EXIT_LINE)
+def job_exit_fault(machine: Shell, console: Console) -> str | None:
+    console.wait_until(machine.deadline(_EXIT_TIMEOUT), EXIT_LINE)
     ended = exit_on(console)
     if ended is None:
         return "the job did not exit after its end marker"

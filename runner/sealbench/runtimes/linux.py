@@ -107,7 +107,7 @@ class LinuxInstance(GuestInstance):
         return str(ended) if ended else super().ending()
 
     def finish_job(self) -> str | None:
-        return job_exit_fault(self.host, self.console)
+        return job_exit_fault(self.shell, self.console)
 
     def findings(self) -> Findings:
         findings = super().findings()

@@ -20,6 +20,7 @@ from sealbench.tools.base import Reading
 from sealbench.tools.job import BEGIN, END, read_job, read_output
 
 _HEALTH_INTERVAL = 1.0
+_LAST_LINES = 0.2
 
 
 def run_job(attempt: Attempt) -> None:
@@ -97,13 +98,14 @@ def _read(instance: Instance, cell: Cell, step: Step, fault: str | None) -> Read
 
 
 def _wait_for(instance: Instance, pattern: str, timeout: float, what: str) -> Line:
-    deadline = time.monotonic() + timeout
-    while not (line := instance.console.wait_for(pattern, _HEALTH_INTERVAL)):
-        failure = instance.failure()
-        if line := instance.console.find(pattern):
-            break
-        if failure:
+    # A guest can be much slower than its host, and where it has a shell it can be timed.
+    began, deadline = time.monotonic(), (instance.shell or instance.host).deadline(timeout)
+    while not (line := instance.console.wait_for(pattern, min(_HEALTH_INTERVAL, deadline.left))):
+        if failure := instance.failure():
+            # A program's end can be known before its last lines have been read.
+            if line := instance.console.wait_for(pattern, instance.host.patience(_LAST_LINES)):
+                break
             raise TrialError(f"{failure} before the job's {what}")
-        if time.monotonic() > deadline:
-            raise TrialError(f"the job printed no {what} in {timeout:.0f} s")
+        if deadline.passed() and not instance.console.find(pattern):
+            raise TrialError(f"the job printed no {what} in {time.monotonic() - began:.0f} s")
     return line
