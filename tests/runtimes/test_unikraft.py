@@ -7,11 +7,20 @@ from pathlib import Path
 import pytest
 
 from sealbench.model.settings import load_settings
-from support.cli import runner, write_workload
+from support.cli import figures, runner, write_workload
 from support.runtimes import needs_unikraft, needs_unikraft_efi
 from support.sweeps import TRICKS, TRICKS_TEXT, console_of, sweep, trick
 
 ON_HOST = ("--quick", "--client", "host")
+
+
+def changed_kernel(folder, change):
+    """The environment that names a changed copy of the user's kernel."""
+    whole = load_settings().unikraft_kernel
+    if not whole:
+        pytest.skip("SEALBENCH_UNIKRAFT_KERNEL is not set")
+    (folder / "kernel").write_bytes(change(whole.read_bytes()))
+    return {"SEALBENCH_UNIKRAFT_KERNEL": folder / "kernel"}
 
 
 def reasons(workload, *flags, env=None):
@@ -61,6 +70,30 @@ def test_failures_are_told_apart(tmp_path, scenario, cause):
 
 
 @needs_unikraft
+def test_a_job_whose_guest_powers_off_at_its_end_keeps_its_usage(tmp_path):
+    used = figures(trick(tmp_path, "unikraft", "power-off"), "power-off")
+    assert used["cpu_time"] > 0
+    assert used["peak_memory"] > 1 << 20
+
+
+@needs_unikraft
+def test_a_kernel_on_posix_vfs_gets_its_ram_file_system_as_an_entry(tmp_path):
+    """The real kernel, with that stack's words added. Both stacks take this form where nothing is mounted."""
+    kernel = changed_kernel(tmp_path, lambda content: content + b"Filesystem table: dev:path:fs\0")
+    flags = ("--workload", TRICKS, "--target", "unikraft", "--quick", "--dry-run", "--json")
+    line = runner("sweep", *flags, env=kernel).json["trials"][0]["argv"]
+    mounts = 'vfs.fstab=[ "ramfs:/:ramfs" "initrd0:/:extract" ]'
+    assert mounts in " ".join(line)
+    assert mounts in trick(tmp_path / "out", "unikraft", "text", env=kernel).details["command_line"]
+
+
+@needs_unikraft
+def test_a_kernel_that_cannot_unpack_its_root_is_refused(tmp_path):
+    kernel = changed_kernel(tmp_path, lambda content: content + b"attempted via fstab without CPIO support\n")
+    assert "CONFIG_LIBUKCPIO" in (reasons(TRICKS, env=kernel)["unikraft"] or "")
+
+
+@needs_unikraft
 def test_the_connection_limit_is_refused_beforehand_or_named_afterwards(tmp_path):
     (tmp_path / "plan.toml").write_text(
         'scenarios = "1k"\n[parameters.nginx]\nconnections = 80\nwarmup = 1\nduration = 1'
@@ -98,11 +131,8 @@ def test_what_cannot_work_is_listed_with_the_reason(tmp_path):
 @needs_unikraft
 @pytest.mark.parametrize(("parameter", "option"), [(b"vars", "ENVIRON_LIBPARAM"), (b"fstab", "AUTOMOUNT_UP")])
 def test_a_kernel_that_would_ignore_a_parameter_is_refused(tmp_path, parameter, option):
-    whole = load_settings().unikraft_kernel
-    if not whole:
-        pytest.skip("SEALBENCH_UNIKRAFT_KERNEL is not set")
-    (tmp_path / "kernel").write_bytes(whole.read_bytes().replace(parameter + b"\0", b"\0"))
-    assert option in reasons(TRICKS, env={"SEALBENCH_UNIKRAFT_KERNEL": tmp_path / "kernel"})["unikraft"]
+    kernel = changed_kernel(tmp_path, lambda content: content.replace(parameter + b"\0", b"\0"))
+    assert option in reasons(TRICKS, env=kernel)["unikraft"]
 
 
 def test_without_a_kernel_the_remedy_is_given():

@@ -58,6 +58,10 @@ class Cache:
     _checked: dict[Path, Entry] = field(default_factory=dict, compare=False)
     _rebuilt: set[Path] = field(default_factory=set, compare=False)
 
+    def path_of(self, kind: str, inputs: Mapping[str, object]) -> Path:
+        """Where the entry for these inputs is once it has been built."""
+        return self.folder / kind / data_digest(inputs).removeprefix("sha256:")[:24]
+
     def obtain(
         self,
         kind: str,
@@ -72,7 +76,7 @@ class Cache:
         Under HASHED it may give another entry's listing of files that it took from there unchanged.
         """
         _hold_in_use(self.folder)
-        path = self.folder / kind / data_digest(inputs).removeprefix("sha256:")[:24]
+        path = self.path_of(kind, inputs)
         rebuild = rebuild and path not in self._rebuilt
         entry = None if rebuild else self._checked.get(path) or _load(path)
         self._checked[path] = entry = entry or self._build(path, build, label, rebuild)

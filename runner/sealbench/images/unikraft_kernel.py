@@ -27,7 +27,14 @@ _GET_EFI = (
     "the prebuilt kernel has none: set SEALBENCH_UNIKRAFT_EFI_KERNEL to an ELF loader built with the EFI stub"
 )
 # A kernel ignores a parameter that it lacks, and the program would run without its environment or root.
-_PARAMETER_OPTIONS = {"env.vars": "LIBPOSIX_ENVIRON_LIBPARAM", "vfs.fstab": "LIBVFSCORE_AUTOMOUNT_UP"}
+_PARAMETER_OPTIONS = {
+    "env.vars": "CONFIG_LIBPOSIX_ENVIRON_LIBPARAM=y",
+    "vfs.fstab": "CONFIG_LIBVFSCORE_AUTOMOUNT_UP=y, or on posix-vfs with CONFIG_LIBPOSIX_VFS_FSTAB_USER=y",
+}
+# How posix-vfs, the file system stack that came with 0.20, describes vfs.fstab. vfscore has other words.
+_POSIX_VFS = b"Filesystem table: dev:path:fs"
+_NO_CPIO = b"via fstab without CPIO support"
+_PULLED = {"runtime": BASE_RUNTIME}
 
 
 @dataclass(frozen=True)
@@ -46,14 +53,22 @@ class UnikraftKernel:
         )
         return (found[1] or found[2]).decode(errors="replace") if found else "unknown version"
 
+    @property
+    def has_posix_vfs(self) -> bool:
+        return _POSIX_VFS in self.path.read_bytes()
+
     def checked(self) -> Self:
         content = self.path.read_bytes()
         for parameter, option in _PARAMETER_OPTIONS.items():
             if f"{parameter.partition('.')[2]}\0".encode() not in content:
                 raise SealbenchError(
                     f"the Unikraft kernel {self.path} takes no {parameter} on its command line",
-                    f"use an uncompressed ELF loader built with CONFIG_{option}=y",
+                    f"use an uncompressed ELF loader built with {option}",
                 )
+        if _NO_CPIO in content:
+            raise SealbenchError(
+                f"the Unikraft kernel {self.path} cannot unpack a root", "build it with CONFIG_LIBUKCPIO=y"
+            )
         return self
 
     def boot_files(self) -> dict[str, str]:
@@ -68,9 +83,20 @@ class UnikraftKernel:
         return names
 
 
+def _configured_path(settings: Settings, *, uefi: bool) -> Path | None:
+    return (settings.unikraft_efi_kernel if uefi else None) or settings.unikraft_kernel
+
+
+def kernel_at_hand(builder: Builder, *, uefi: bool) -> UnikraftKernel | None:
+    """The kernel that a start would use, if it is on this machine already."""
+    pulled = builder.cache.path_of("unikraft", _PULLED) / "kernel"
+    path = _configured_path(builder.settings, uefi=uefi) or pulled
+    return UnikraftKernel(path) if path.is_file() else None
+
+
 def configured_kernel(settings: Settings, *, uefi: bool) -> UnikraftKernel | None:
     """None when the kernel is to come from kraft. Raises when there can be none."""
-    path = (settings.unikraft_efi_kernel if uefi else None) or settings.unikraft_kernel
+    path = _configured_path(settings, uefi=uefi)
     if path and not path.is_file():
         raise SealbenchError(f"there is no Unikraft kernel at {path}", "mend the setting that names it")
     kernel = UnikraftKernel(path).checked() if path else None
@@ -117,6 +143,5 @@ def _pulled(builder: Builder) -> UnikraftKernel:
         return {}
 
     label = f"Unikraft's {BASE_RUNTIME}, with kraft"
-    inputs = {"runtime": BASE_RUNTIME}
-    entry = builder.cache.obtain("unikraft", inputs, build, label=label, rebuild=builder.archive.refresh)
+    entry = builder.cache.obtain("unikraft", _PULLED, build, label=label, rebuild=builder.archive.refresh)
     return UnikraftKernel(entry.path / "kernel").checked()

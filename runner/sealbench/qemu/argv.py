@@ -72,6 +72,8 @@ class Guest:
     agent: bool = False
     scratch: ScratchDisk | None = None
     legacy_virtio: bool = False
+    # QEMU then pauses when the guest powers off, so that it can still be asked.
+    outlives_power_off: bool = False
     vhost: bool = False
     # Pairs of network queues.
     queues: int = 1
@@ -94,6 +96,7 @@ def qemu_argv(platform: Platform, guest: Guest) -> list[str]:
         *("-smp", str(guest.vcpus), "-m", size),
         *("-object", f"memory-backend-memfd,id=ram,size={size},share=on{_placement(platform, guest)}"),
         *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),
+        *(("-no-shutdown",) if guest.outlives_power_off else ()),
         *("-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"),
         *("-qmp", f"unix:{QMP_SOCKET},server=on,wait=off"),
         *(("-bios", platform.firmware) if platform.firmware else ()),

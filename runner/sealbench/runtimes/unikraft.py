@@ -2,14 +2,22 @@
 
 import shutil
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 from sealbench.images.cache import Entry, Facts, recipe
 from sealbench.images.cpio import write_cpio
 from sealbench.images.digests import file_digest
 from sealbench.images.root import Root
 from sealbench.images.tcb import firmware_code_bytes, program_code_bytes
-from sealbench.images.unikraft_kernel import BASE_RUNTIME, UnikraftKernel, configured_kernel, unikraft_kernel
+from sealbench.images.unikraft_kernel import (
+    BASE_RUNTIME,
+    UnikraftKernel,
+    configured_kernel,
+    kernel_at_hand,
+    unikraft_kernel,
+)
 from sealbench.model.catalog import DATA
 from sealbench.model.checks import Check
 from sealbench.model.errors import SealbenchError
@@ -48,15 +56,22 @@ _CAUSES = {
 
 
 class UnikraftInstance(GuestInstance):
+    # Set by Unikraft.start.
+    command_line = ""
+
     def diagnose(self) -> str | None:
         for pattern, cause in _CAUSES.items():
             if line := self.console.find(pattern):
                 return f"{cause} ({line.text.strip()[:160]})"
         return super().diagnose()
 
+    def ending(self) -> str | None:
+        ended = super().ending()
+        return "the unikernel powered off" if ended and ended.endswith("state is shutdown") else ended
+
     def findings(self) -> Findings:
         findings = super().findings()
-        findings.details["command_line"] = command_line(self.program, self.place.port)
+        findings.details["command_line"] = self.command_line
         if self.program.vcpus > 1:
             findings.differences.append(f"Unikraft uses one of the {self.program.vcpus} vCPUs")
         return findings
@@ -104,7 +119,7 @@ class Unikraft(GuestRuntime):
     def obstacle(self, site: Site, root: Root, program: Program) -> str | None:
         if program.command[0] in root.fixed_address_programs:
             return f"{program.command[0]} is not PIE, and {self.lacks['non-pie']}"
-        return command_obstacle(program)
+        return command_obstacle(self._kernel_at_hand(site, program.target), program)
 
     def connection_limit(self, site: Site) -> int | None:
         return site.settings.unikraft_connections
@@ -142,26 +157,31 @@ class Unikraft(GuestRuntime):
         }
 
     def guest(self, site: Site, program: Program, port: Port) -> Guest:
-        nic = Nic(port.device, port.mac)
-        # The stock kernel refuses modern-only virtio, which is all that a confidential guest has.
-        legacy = not site.settings.unikraft_tees
-        if self.uses_uefi(site, program.target):
-            disks = (Disk(f"fat:{BOOT_DISK}", read_only=True),)
-            return Guest(program.vcpus, program.memory, nic, disks=disks, legacy_virtio=legacy)
-        line = command_line(program, port)
-        return Guest(
-            program.vcpus, program.memory, nic, f"{IMAGE}/{KERNEL}", ROOTFS, line, legacy_virtio=legacy
+        guest = Guest(
+            program.vcpus,
+            program.memory,
+            Nic(port.device, port.mac),
+            # The stock kernel refuses modern-only virtio, which is all that a confidential guest has.
+            legacy_virtio=not site.settings.unikraft_tees,
+            # A newer loader powers off when the program exits, which is before a job's usage is read.
+            outlives_power_off=True,
         )
+        if self.uses_uefi(site, program.target):
+            return replace(guest, disks=(Disk(f"fat:{BOOT_DISK}", read_only=True),))
+        line = command_line(self._kernel_at_hand(site, program.target), program, port)
+        return replace(guest, kernel=f"{IMAGE}/{KERNEL}", initrd=ROOTFS, command_line=line)
 
     def start(
         self, site: Site, program: Program, image: Entry, place: Placement, stop: ExitStack
     ) -> Instance:
+        kernel = UnikraftKernel(image.path / KERNEL)
+        line = command_line(kernel, program, place.port)
         lay_out_root(site.host, place)
         if self.uses_uefi(site, program.target):
-            lay_out_boot_disk(
-                site.host, UnikraftKernel(image.path / KERNEL), command_line(program, place.port), place
-            )
-        return super().start(site, program, image, place, stop)
+            lay_out_boot_disk(site.host, kernel, line, place)
+        instance = cast(UnikraftInstance, super().start(site, program, image, place, stop))
+        instance.command_line = line
+        return instance
 
     def instance(
         self, machine: Machine, platform: Platform, program: Program, place: Placement
@@ -170,6 +190,9 @@ class Unikraft(GuestRuntime):
 
     def _kernel(self, site: Site, target: Target) -> UnikraftKernel:
         return unikraft_kernel(site.builder, uefi=self.uses_uefi(site, target))
+
+    def _kernel_at_hand(self, site: Site, target: Target) -> UnikraftKernel | None:
+        return kernel_at_hand(site.builder, uefi=self.uses_uefi(site, target))
 
 
 def _kraftfile(program: Program) -> str:

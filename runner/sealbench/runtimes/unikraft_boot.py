@@ -27,24 +27,32 @@ def _quoted(word: str) -> str:
     return word if re.fullmatch(r"[\w./:=,+@%-]+", word) else "'" + word.replace("'", "'\"'\"'") + "'"
 
 
-def _words(program: Program, port: Port) -> list[str]:
+def _mounts(kernel: UnikraftKernel | None) -> list[str]:
+    if kernel and kernel.has_posix_vfs:
+        # It ignores the options of `extract`, so the RAM file system is an entry of its own.
+        return ['"ramfs:/:ramfs"', '"initrd0:/:extract"']
+    # ramfs=2 mounts one only where the kernel has not done so already.
+    return ['"initrd0:/:extract::ramfs=2:"']
+
+
+def _words(kernel: UnikraftKernel | None, program: Program, port: Port) -> list[str]:
     return [
         # Unikraft takes the first word for its own name.
         "unikraft",
         f"netdev.ip={port.cidr}:{BRIDGE_PORT.address}",
-        # ramfs=2 mounts one only where the kernel has not done so already.
-        *("vfs.fstab=[", '"initrd0:/:extract::ramfs=2:"', "]"),
+        *("vfs.fstab=[", *_mounts(kernel), "]"),
         *("env.vars=[", *(_quoted(f"{name}={value}") for name, value in program.environment.items()), "]"),
         "--",
         *map(_quoted, program.command),
     ]
 
 
-def command_line(program: Program, port: Port) -> str:
-    return " ".join(_words(program, port))
+def command_line(kernel: UnikraftKernel | None, program: Program, port: Port) -> str:
+    """Without a kernel, the line for the prebuilt one."""
+    return " ".join(_words(kernel, program, port))
 
 
-def command_obstacle(program: Program) -> str | None:
+def command_obstacle(kernel: UnikraftKernel | None, program: Program) -> str | None:
     if "" in program.command:
         return "its command has an empty argument, which Unikraft drops"
     if len(program.environment) > _MOST_VARIABLES:
@@ -52,7 +60,7 @@ def command_obstacle(program: Program) -> str | None:
             f"it has {len(program.environment)} environment variables, and Unikraft takes {_MOST_VARIABLES}"
         )
     # QEMU adds the kernel's path as one more.
-    if len(_words(program, BRIDGE_PORT)) >= _MOST_WORDS:
+    if len(_words(kernel, program, BRIDGE_PORT)) >= _MOST_WORDS:
         return f"its command line has more than the {_MOST_WORDS} words that Unikraft takes"
     return None
 
