@@ -4,6 +4,7 @@ import pytest
 
 from sealbench.images.root import build_root
 from sealbench.model.plan import Plan
+from sealbench.store import ResultsFolder
 from sealbench.sweep.request import Request, local_site
 from support.cli import figures
 from support.sweeps import sweep
@@ -22,6 +23,21 @@ def test_the_core_servers_run_from_bullseye_also_over_tls(tmp_path):
         assert figures(trials[workload], scenario)["throughput"] > 0
 
 
+def test_one_workload_takes_its_root_from_a_suite_of_its_own(tmp_path):
+    (tmp_path / "plan.toml").write_text('overrides.redis.suite = "bullseye"')
+    flags = ("--workload", "redis,nginx", "--target", "native", "--quick", "--client", "host")
+    sweep(tmp_path / "out", tmp_path / "plan.toml", *flags)
+    roots = ResultsFolder(tmp_path / "out").read_record().provenance["roots"]
+    assert (roots["redis"]["suite"], roots["nginx"]["suite"]) == ("bullseye", "trixie")
+    assert roots["redis"]["packages"]["redis-server"].startswith("5:6.0")
+
+
+def test_a_plans_own_file_wins_over_the_suites():
+    added = {"nginx": {"files": {"/etc/nginx/tls.conf": "/mine.conf"}}}
+    request = Request.of(local_site(Plan(workloads=["nginx"], targets=["native"], root=added)), str)
+    assert list(request.cells[0].workload.root.suite_files["bullseye"]) == ["/usr/lib/ssl/openssl.cnf"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("suite", "glibc"), [("bullseye", (2, 31)), ("bookworm", (2, 36))])
 def test_the_other_roots_build_and_fit_the_suites_glibc(suite, glibc):
@@ -29,5 +45,5 @@ def test_the_other_roots_build_and_fit_the_suites_glibc(suite, glibc):
         local_site(Plan(workloads=LOADABLE, targets=["native"], suite=suite, quick=True)), str
     )
     for workload in (cell.workload for cell in request.cells):
-        root = build_root(request.site.builder.for_roots, workload.root, workload.folder, workload.name)
+        root = build_root(request.site.builder.for_roots(), workload.root, workload.folder, workload.name)
         assert (2, 2) < root.glibc_needed <= glibc, workload.name

@@ -1,6 +1,7 @@
 """Plans and flags, through --dry-run."""
 
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 
@@ -42,6 +43,30 @@ def test_a_grid_and_the_sizes_multiply(dry_run):
     assert "-smp 2 -m 2048M" in " ".join(guest["argv"])
 
 
+OVERRIDDEN = """
+workloads = ["redis", "nginx"]
+targets = ["native", "microvm"]
+rounds = 1
+vcpus = 4
+overrides.redis = { vcpus = 1 }
+overrides.nginx = { skip_runtimes = "native" }
+"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "sizes"),
+    [
+        ((), {"redis native": None, "redis microvm": "1", "nginx microvm": "4"}),
+        (("--vcpus", 2), {"redis native": None, "redis microvm": "2", "nginx microvm": "2"}),
+        (("--target", "native"), {"redis native": None, "nginx native": None}),
+    ],
+)
+def test_a_workloads_overrides_win_over_the_plan_and_flags_over_both(dry_run, flags, sizes):
+    trials = dry_run(OVERRIDDEN, *flags).json["trials"]
+    options = {f"{each['workload']} {each['target']}": dict(pairwise(each["argv"])) for each in trials}
+    assert {name: own.get("-smp") for name, own in options.items()} == sizes
+
+
 def test_each_round_runs_every_target_once_in_a_seeded_order(dry_run):
     def order(seed):
         return [
@@ -79,6 +104,8 @@ def test_a_variant_is_the_plans_choice(dry_run):
 @pytest.mark.parametrize(
     ("plan", "words"),
     [
+        ("overrides.reddis.vcpus = 1", ["overrides", "did you mean 'redis'"]),
+        ('overrides.redis.skip_runtimes = ["oclum"]', ["overrides", "did you mean 'occlum'"]),
         ("round = 3", ["'round'", "did you mean 'rounds'"]),
         ('workloads = ["reddis"]', ["workloads", "'reddis'", "did you mean 'redis'"]),
         ('targets = ["microwm"]', ["targets", "'microwm'", "did you mean 'microvm'"]),

@@ -33,9 +33,9 @@ class Builder:
         archive = Archive(cache, settings.suite, settings.mirror, refresh)
         return cls(settings, cache, archive, replace(archive, suite=suite) if suite else archive)
 
-    @property
-    def for_roots(self) -> "Builder":
-        return replace(self, archive=self.root_archive)
+    def for_roots(self, suite: str | None = None) -> "Builder":
+        """`suite` is one workload's own."""
+        return replace(self, archive=replace(self.root_archive, suite=suite) if suite else self.root_archive)
 
     @contextmanager
     def meanwhile(self, *builds: Callable[["Builder"], object]) -> Iterator[None]:

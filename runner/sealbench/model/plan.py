@@ -1,5 +1,6 @@
 """A plan: which trials a sweep runs. See docs/plans.md."""
 
+from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, GetJsonSchemaHandler, JsonValue, model_validator
@@ -85,12 +86,22 @@ class RootAdditions(Strict):
     files: dict[RootPath, str] = Field(default={})
 
 
+class Overrides(Strict):
+    """Where one workload differs from the rest of the plan."""
+
+    vcpus: Annotated[OneOrMany[Count], Field(min_length=1)] | None = None
+    suite: Name | None = None
+    skip_runtimes: OneOrMany[Name] = ()
+
+
 class Plan(Strict):
     description: str = ""
     # Empty means the core workloads, every target that can run, and each workload's default scenarios.
     workloads: OneOrMany[str] = ()
     targets: OneOrMany[str] = ()
     scenarios: OneOrMany[str] = ()
+    # A host that has one of the targets' TEEs leaves out the others, and their twins.
+    skip_absent_tees: bool = False
     rounds: Count = 5
     seed: Annotated[int, Field(strict=True, ge=0)] | None = None
     # With a precision, `rounds` is a pilot that fixes how many more each cell gets.
@@ -121,6 +132,7 @@ class Plan(Strict):
     repetitions: ByScenario[Annotated[Count, Field(le=100)]] = Field(default={})
     # [root.WORKLOAD]: the user's own files and packages.
     root: dict[Name, RootAdditions] = Field(default={})
+    overrides: dict[Name, Overrides] = Field(default={})
     # [parameters.WORKLOAD] and [parameters.WORKLOAD.SCENARIO]; a list makes a grid.
     parameters: dict[str, dict[str, JsonValue]] = Field(default={})
 
@@ -129,6 +141,18 @@ class Plan(Strict):
         if self.precision and not self.quick and not 2 < self.rounds <= self.max_rounds:
             raise ValueError("with 'precision', 'rounds' must be at least 3 and at most 'max_rounds'")
         return self
+
+    def overrides_of(self, workload: str) -> Overrides:
+        return self.overrides.get(workload, Overrides())
+
+    def vcpus_of(self, workload: str) -> tuple[int, ...]:
+        return self.overrides_of(workload).vcpus or self.vcpus
+
+    @property
+    def fewest_vcpus(self) -> int:
+        # A workload may be given by the path of its folder.
+        counts = [self.vcpus_of(PurePath(each).name) for each in self.workloads]
+        return min(map(min, counts or [self.vcpus, *map(self.vcpus_of, self.overrides)]))
 
     @property
     def most_rounds(self) -> int:

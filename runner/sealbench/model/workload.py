@@ -157,13 +157,19 @@ class RootSpec(Strict):
     programs: dict[RootPath, str] = Field(default={})
 
     def joined(self, other: "RootSpec") -> "RootSpec":
-        changes = {}
+        changes: dict[str, object] = {}
         for key in other.model_fields_set:
             own, added = getattr(self, key), getattr(other, key)
             if isinstance(own, tuple):
                 changes[key] = tuple(dict.fromkeys(own + added))
             else:
                 changes[key] = own | added if isinstance(own, dict) else added
+        if other.files:
+            # What a plan or a scenario puts at a path holds in every suite.
+            changes["suite_files"] = {
+                suite: {path: name for path, name in files.items() if path not in other.files}
+                for suite, files in self.suite_files.items()
+            } | other.suite_files
         return self.model_copy(update=changes)
 
 

@@ -38,6 +38,9 @@ class Site:
     # The host's name in the fleet.
     name: str = HERE
 
+    def root_builder(self, workload: Workload) -> Builder:
+        return self.builder.for_roots(self.plan.overrides_of(workload.name).suite)
+
     def on(self, name: str) -> "Site":
         """The same sweep on another of its hosts."""
         return self if name == self.name else replace(self, host=self.fleet.host(name), name=name)

@@ -113,7 +113,7 @@ class Multiqueue(Tuning):
         return replace(guest, queues=guest.vcpus)
 
     def refusal(self) -> tuple[str, str] | None:
-        if min(self.context.plan.vcpus) > 1:
+        if self.context.plan.fewest_vcpus > 1:
             return None
         return "a guest with one vCPU uses one queue", "set --vcpus to 2 or more"
 

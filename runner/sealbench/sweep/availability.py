@@ -11,6 +11,7 @@ from sealbench.model.target import Target
 from sealbench.model.trial import Gap
 from sealbench.model.workload import Need, Workload
 from sealbench.runtimes.base import Runtime, Site
+from sealbench.sweep.absent_tees import targets_left_out
 from sealbench.sweep.cells import Cell
 from sealbench.sweep.client_image import tool_obstacle
 from sealbench.sweep.routes import route_check
@@ -32,6 +33,12 @@ class Selection:
     # Cells that cannot run at all, and cells that lose some of their scenarios.
     refused: list[Gap] = field(default_factory=list)
     narrowed: list[Gap] = field(default_factory=list)
+    # Cells that the plan leaves to a host with another TEE.
+    left_out: list[Gap] = field(default_factory=list)
+
+    @property
+    def gaps(self) -> tuple[Gap, ...]:
+        return (*self.left_out, *self.refused, *self.narrowed)
 
 
 @dataclass
@@ -44,7 +51,7 @@ class Availability:
     def root(self, workload: Workload) -> Root:
         if workload.name not in self._roots:
             self._roots[workload.name] = build_root(
-                self.site.builder.for_roots, workload.root, workload.folder, workload.name
+                self.site.root_builder(workload), workload.root, workload.folder, workload.name
             )
         return self._roots[workload.name]
 
@@ -88,10 +95,18 @@ class Availability:
         missing_tool = tool_obstacle(step.tool.name, self.site.settings) if step.tool else None
         return unmet_need(runtime.lacks_on(cell.target), step.scenario.all_needs) or missing_tool
 
+    def left_out(self, cells: Sequence[Cell]) -> dict[Target, str]:
+        if not self.site.plan.skip_absent_tees:
+            return {}
+        return targets_left_out((cell.target for cell in cells), self.target_obstacle)
+
     def select(self, cells: Sequence[Cell], *, inspect_roots: bool) -> Selection:
         """With `inspect_roots` this builds the roots that a runtime must look into."""
-        selection = Selection()
+        selection, left_out = Selection(), self.left_out(cells)
         for cell in cells:
+            if cell.target in left_out:
+                _add(selection.left_out, cell, left_out[cell.target])
+                continue
             workload, runtime = cell.workload, cell.runtime
             lost = {step.name: why for step in cell.steps if (why := self.step_obstacle(step, cell))}
             steps = tuple(step for step in cell.steps if step.name not in lost)

@@ -94,7 +94,7 @@ def plan_workloads(plan: Plan, settings: Settings, source: Source) -> list[Workl
     for name in plan.scenarios:
         if name not in scenarios | qualified:
             raise unknown("scenario", name, qualified if "/" in name else scenarios, source("scenarios"))
-    for key in ("pause", "repetitions", "root"):
+    for key in ("pause", "repetitions", "root", "overrides"):
         check_names(getattr(plan, key), workloads, workload_folders(settings), source(key))
     return [_with_additions(each.as_variant(plan.variant), plan) for each in workloads.values()]
 
@@ -117,7 +117,9 @@ def plan_cells(plan: Plan, settings: Settings, source: Source, targets: Sequence
     """`targets` stand in for the plan's own."""
     targets = targets or plan_targets(plan, source("targets"))
     workloads = plan_workloads(plan, settings, source)
-    _check_size(plan, len(workloads) * len(targets), source("rounds"))
+    _check_size(plan, workloads, len(targets), source("rounds"))
+    for name in (name for each in plan.overrides.values() for name in each.skip_runtimes):
+        runtime_of(Target(name), source("overrides"))
     cells = []
     for workload in workloads:
         steps = tuple(
@@ -129,13 +131,17 @@ def plan_cells(plan: Plan, settings: Settings, source: Source, targets: Sequence
                 f"add one of its own ({', '.join(workload.scenarios)}), or leave it out",
             )
         complete = workload.with_roots_of((step.scenario, step.parameters) for step in steps)
+        kept = [
+            each for each in targets if each.runtime not in plan.overrides_of(workload.name).skip_runtimes
+        ]
         for vcpus, memory, suffix in _sizes(plan, workload) if steps else []:
-            cells += [Cell(complete, target, vcpus, memory, steps, suffix) for target in targets]
+            cells += [Cell(complete, target, vcpus, memory, steps, suffix) for target in kept]
     return cells
 
 
-def _check_size(plan: Plan, pairs: int, where: str) -> None:
-    trials = pairs * len(plan.vcpus) * max(1, len(plan.memory)) * plan.most_rounds
+def _check_size(plan: Plan, workloads: Sequence[Workload], targets: int, where: str) -> None:
+    sizes = sum(len(plan.vcpus_of(each.name)) for each in workloads) * max(1, len(plan.memory))
+    trials = sizes * targets * plan.most_rounds
     if trials > MAX_TRIALS:
         raise SealbenchError(
             f"{where}: the plan asks for {trials} trials, and the limit is {MAX_TRIALS}", "split it up"
@@ -143,7 +149,8 @@ def _check_size(plan: Plan, pairs: int, where: str) -> None:
 
 
 def _sizes(plan: Plan, workload: Workload) -> list[tuple[int, int, str]]:
-    cpu_counts, memories = dict.fromkeys(plan.vcpus), dict.fromkeys(plan.memory or [workload.memory])
+    cpu_counts = dict.fromkeys(plan.vcpus_of(workload.name))
+    memories = dict.fromkeys(plan.memory or [workload.memory])
     sizes = []
     for vcpus, memory in product(cpu_counts, memories):
         suffix = f"/vcpus={vcpus}" if len(cpu_counts) > 1 else ""

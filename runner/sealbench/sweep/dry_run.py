@@ -36,7 +36,9 @@ def dry_run(request: Request, *, skip_unavailable: bool) -> tuple[list[Planned],
     site, plan = request.site, request.site.plan
     availability = Availability(site)
     selection = availability.select(request.cells, inspect_roots=False)
-    cells = request.cells if plan.targets and not skip_unavailable else selection.runnable
+    left_out = availability.left_out(request.cells)
+    named = [cell for cell in request.cells if cell.target not in left_out]
+    cells = named if plan.targets and not skip_unavailable else selection.runnable
     cells = with_controls(cells) if plan.control else cells
     sites = {cell.target.host: _reachable(site, cell.target.host) for cell in cells}
     planned = []
@@ -48,4 +50,4 @@ def dry_run(request: Request, *, skip_unavailable: bool) -> tuple[list[Planned],
         commands = [cell.runtime.argv(there, program, port) for program in cell.programs]
         client = ClientPlace.of(site.on(cell.target.host)) if cell.workload.server else None
         planned.append(Planned(slot, commands, estimate_seconds(there, cell), client))
-    return planned, selection.refused + selection.narrowed
+    return planned, list(selection.gaps)

@@ -53,7 +53,7 @@ def prepare(request: Request, command: Sequence[str], *, skip_unavailable: bool)
             tuned.enter_context(quiet_host(site.on(name).host))
         found = {
             "provenance": provenance(site, packaged, clients),
-            "unavailable": (*selection.refused, *selection.narrowed),
+            "unavailable": selection.gaps,
         }
     return Prepared(site, packaged, clients, new_record(request, command).model_copy(update=found))
 

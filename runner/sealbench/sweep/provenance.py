@@ -29,7 +29,7 @@ def provenance(
         programs |= {name + _where(cell.target.host): version for name, version in used.items()}
         roots[cell.workload.name] = {
             "digest": each.root.digest,
-            "suite": site.builder.root_archive.suite,
+            "suite": site.root_builder(cell.workload).archive.suite,
             "packages": {
                 name: packages[name]["version"] for name in cell.workload.root.packages if name in packages
             },

@@ -20,6 +20,8 @@ from sealbench.sweep.cells import Cell, Source, plan_cells
 from sealbench.sweep.targets import site_targets
 
 FLAGS = "the command line"
+# A key under [overrides.WORKLOAD] -> the flag that wins over it.
+_OVERRIDE_FLAGS = {"vcpus": "vcpus", "suite": "suite", "skip_runtimes": "targets"}
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,12 @@ def load_plan(file: Path | None, flags: Mapping[str, Any]) -> Plan:
     if left_out := set(written.workloads) - set(flags.get("workloads") or written.workloads):
         values["scenarios"] = [each for each in written.scenarios if each.rpartition("/")[0] not in left_out]
     given = {key: value for key, value in flags.items() if value is not None and value != []}
+    if "targets" in given:
+        values.pop("skip_absent_tees", None)
+    values["overrides"] = {
+        name: {key: value for key, value in own.items() if _OVERRIDE_FLAGS[key] not in given}
+        for name, own in values.get("overrides", {}).items()
+    }
     if "client" in given:
         given["client"] = values.get("client", {}) | {"kind": given["client"]}
     if given.get("quick") or (values.get("quick") and "rounds" not in values):

@@ -7,13 +7,13 @@ from sealbench.sweep.client import Client
 from sealbench.sweep.pilot.growth import Room
 
 
-def find_room(clients: Iterable[Client]) -> Room:
+def find_room(clients: Iterable[Client], server_vcpus: int) -> Room:
     """The least that any host has, since all get the same client."""
     clients = list(clients)
     plan = clients[0].site.plan
     guests = [client for client in clients if client.image]
     queues = (plan.client.queues or 1) if guests else 0
-    spare = min(_spare_cores(client, queues) for client in clients)
+    spare = min(_spare_cores(client, queues, server_vcpus) for client in clients)
     vcpus = None
     if any(client.emulated for client in guests):
         # One thread emulates all its vCPUs.
@@ -30,9 +30,9 @@ def find_room(clients: Iterable[Client]) -> Room:
     )
 
 
-def _spare_cores(client: Client, queues: int) -> int:
+def _spare_cores(client: Client, queues: int, server_vcpus: int) -> int:
     plan, cores = client.site.plan, len(read_topology(client.site.host))
     if client.on_bridge:
-        return max(0, cores - plan.guests * (max(plan.vcpus) + 1))
+        return max(0, cores - plan.guests * (server_vcpus + 1))
     # A client on a host of its own has all its cores, and needs none for queues.
     return cores + queues

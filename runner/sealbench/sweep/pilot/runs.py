@@ -29,7 +29,7 @@ def size_client(
     """A target that fails here is passed over. Its trials will say why."""
     servers = [each for each in packaged if each.cell.workload.server]
     hosts = dict.fromkeys(each.cell.target.host for each in servers)
-    room = find_room(stations[name].client for name in hosts)
+    room = find_room((stations[name].client for name in hosts), max(each.cell.vcpus for each in servers))
     loads = {load.name: load for each in servers for load, _ in _loads(each.cell)}
     pilot = _Pilot(room, first_size(room, list(loads.values())))
     tried = list(_worth_trying(servers, stations)) if room.can_grow else []
