@@ -15,12 +15,15 @@ from sealbench.model.catalog import DATA
 from sealbench.model.checks import Check
 from sealbench.sweep.availability import Availability
 from sealbench.sweep.request import make_request
+from sealbench.tools.checks import RATE_TOLERANCE
 
 PLANS = sorted(file.stem for file in DATA.glob("plans/*.toml"))
 HOSTS = {"amd": {"sev", "sev-es", "snp"}, "tdx": {"tdx"}, "sgx": {"sgx"}, "tdx and sgx": {"tdx", "sgx"}}
 SUPPLIED = ("wrk2", "vegeta", "memtier_benchmark", "vault", "vault-benchmark", "ua.B.x", "ua.S.x")
 # Of Gramine 1.9, and of Occlum's packages for Ubuntu 20.04, the oldest that will do.
 GRAMINE_GLIBC, OCCLUM_GLIBC = (2, 40), (2, 31)
+# wrk2 measures nothing before this.
+CALIBRATION_SECONDS = 10
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +112,15 @@ def test_the_clients_size_is_left_to_the_pilot(plan):
     assert not request.site.plan.client.model_fields_set & {"vcpus", "queues"}
     for step in (step for cell in request.cells for step in cell.steps if step.tool):
         assert not step.parameters.keys() & {"threads", "processes"}
+
+
+@pytest.mark.parametrize("plan", PLANS)
+def test_no_rate_is_so_low_that_an_idle_server_would_seem_saturated(plan):
+    """The window can cut off one request of each of wrk2's connections."""
+    for step in (step for cell in request_of(plan).cells for step in cell.steps):
+        if step.scenario.tool == "wrk2":
+            load = step.tool_parameters
+            assert load.connections / (load.rate * (load.duration - CALIBRATION_SECONDS)) < RATE_TOLERANCE / 2
 
 
 def test_a_host_without_any_of_a_plans_tees_is_refused(monkeypatch):
