@@ -12,14 +12,14 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import NamedTuple
 
+from sealbench.build.builder import Builder
 from sealbench.hosts import LocalHost
-from sealbench.images.builder import Builder
+from sealbench.hosts.cores import allocate, pinned_to
+from sealbench.hosts.topology import read_topology
 from sealbench.model.settings import load_settings
 from sealbench.model.trial import Trial
-from sealbench.rig.cores import allocate, pinned_to
-from sealbench.rig.topology import read_topology
 from sealbench.runtimes.launcher import launch_argv
-from sealbench.sweep.client_image import tool_root
+from sealbench.testbed.tool_rootfs import tool_rootfs
 
 RUNNER = str(Path(sys.executable).with_name("runner"))
 # A private network, whose processes all end with the first.
@@ -108,7 +108,7 @@ def by_hand(
 
     A step is commands of the tool that run at once, on `cpus`.
     """
-    root = str(tool_root(Builder.create(load_settings()), tool).root.path)
+    root = str(tool_rootfs(Builder.create(load_settings()), tool).root.path)
     server = [*pinned_to(allocate(read_topology(LocalHost()), 1, 1).target.work), *target_command(example)]
 
     def line(step: list[list[str]]) -> str:

@@ -18,9 +18,9 @@ from benchmarks.commands import (
 )
 from benchmarks.figures import Figure, interleave, paired_ratio
 from sealbench.api import load
-from sealbench.images.linux import LAUNCHER, WORKLOAD_ROOT
 from sealbench.qemu.argv import AGENT_SOCKET
 from sealbench.runtimes.launcher import launch_argv
+from sealbench.runtimes.linux.images import LAUNCHER, WORKLOAD_ROOT
 
 _SHORT_LOAD = {"duration": 1, "warmup": 0.3, "keys": 100}
 _REDIS = launch_argv(LAUNCHER, ["/usr/bin/redis-server", "/etc/redis.conf"], {}, root=WORKLOAD_ROOT)

@@ -9,9 +9,9 @@ from statistics import fmean, median
 
 from benchmarks.commands import RUNNER, fresh, run, timed
 from benchmarks.figures import Figure, interleave, paired_ratio, under
-from sealbench.images.builder import Builder
-from sealbench.images.guest_spec import system_spec
+from sealbench.build.builder import Builder
 from sealbench.model.settings import load_settings
+from sealbench.runtimes.linux.guest_spec import system_spec
 
 _IMAGE = (RUNNER, "image", "--workload=redis")
 

@@ -13,8 +13,8 @@ from benchmarks.commands import by_hand, figure_of, fresh, run, server_sweep, st
 from benchmarks.figures import Figure, interleave, paired_ratio
 from sealbench.api import load
 from sealbench.hosts import LocalHost
-from sealbench.rig.cores import allocate
-from sealbench.rig.topology import read_topology
+from sealbench.hosts.cores import allocate
+from sealbench.hosts.topology import read_topology
 from sealbench.tools.together import shares
 
 _LEAST = 0.95

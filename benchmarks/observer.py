@@ -20,8 +20,8 @@ from benchmarks.commands import (
 from benchmarks.figures import Figure, interleave, paired_ratio, under
 from sealbench.api import load
 from sealbench.hosts import LocalHost
-from sealbench.rig.cores import allocate
-from sealbench.rig.topology import read_topology
+from sealbench.hosts.cores import allocate
+from sealbench.hosts.topology import read_topology
 
 _ROUNDS = 20
 _MARGIN = 0.02

@@ -8,7 +8,7 @@ from scipy import stats
 
 from sealbench.analysis.intervals import Estimate, Observation, mean, ratio
 from sealbench.analysis.quality import quality_flags
-from sealbench.analysis.verdicts import judge
+from sealbench.analysis.verdicts import verdict_of
 
 TARGET = [90.0, 95.0, 88.0, 97.0, 91.0]
 BASELINE = [100.0, 104.0, 99.0, 108.0, 103.0]
@@ -65,7 +65,7 @@ def test_a_search_bracket_widens_an_interval_that_would_have_no_width():
     assert mean(searched).interval == (100, 110)
     estimate = ratio(searched, searched).estimate
     assert estimate.interval == pytest.approx((1 / 1.1, 1.1))
-    assert judge(estimate, "higher") == "inconclusive"
+    assert verdict_of(estimate, "higher") == "inconclusive"
 
 
 def test_after_a_pilot_the_interval_is_steins():
@@ -104,7 +104,7 @@ def test_swapping_the_sides_inverts_the_ratio(above, below):
     ],
 )
 def test_verdicts(estimate, higher, lower):
-    assert (judge(estimate, "higher"), judge(estimate, "lower"), judge(estimate, None)) == (
+    assert (verdict_of(estimate, "higher"), verdict_of(estimate, "lower"), verdict_of(estimate, None)) == (
         higher,
         lower,
         None,

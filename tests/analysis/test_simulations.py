@@ -8,8 +8,8 @@ import pytest
 from sealbench.analysis.control import smallest_detectable
 from sealbench.analysis.intervals import Observation, corrected_confidence, paired_log_ratios, ratio
 from sealbench.analysis.stopping import stein_rounds
-from sealbench.analysis.verdicts import judge
-from sealbench.sweep.order import shuffled
+from sealbench.analysis.verdicts import verdict_of
+from sealbench.plan.schedule import shuffled
 
 RUNS = 10_000
 # Large beside the 2% margin, so that the margin does not hide false verdicts.
@@ -32,7 +32,7 @@ def estimate(target, baseline, pilot=math.inf):
 
 
 def differs(found):
-    return judge(found, "higher") in ("better", "worse")
+    return verdict_of(found, "higher") in ("better", "worse")
 
 
 def covers(found, truth):
@@ -95,7 +95,7 @@ def test_intervals_cover_the_true_ratio_under_the_stopping_rule(pilot):
 
 
 def test_a_true_overhead_of_ten_percent_is_found_in_five_rounds():
-    outcomes = (judge(estimate(*run), "lower") == "worse" for run in draws(70, 5, truth=1.1, noise=0.02))
+    outcomes = (verdict_of(estimate(*run), "lower") == "worse" for run in draws(70, 5, truth=1.1, noise=0.02))
     assert rate("10% overhead found", outcomes) >= 0.95
 
 
@@ -110,5 +110,5 @@ def test_the_smallest_detectable_difference_is_found_four_times_in_five():
 def test_twenty_unchanged_cells_rarely_show_a_regression():
     confidence = corrected_confidence(20)
     found = (ratio(observed(new), observed(old, source=1), confidence) for new, old in draws(90, 5))
-    worse = np.reshape([judge(each.estimate, "higher") == "worse" for each in found], (-1, 20))
+    worse = np.reshape([verdict_of(each.estimate, "higher") == "worse" for each in found], (-1, 20))
     assert rate("false regressions among 20 cells", worse.any(axis=1)) <= 0.05

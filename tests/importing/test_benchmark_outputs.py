@@ -5,8 +5,8 @@ import re
 
 import pytest
 
+from sealbench.importing import Labels, import_files
 from sealbench.model.errors import SealbenchError
-from sealbench.sweep.importing import Labels, import_files
 from sealbench.tools import FORMATS
 from sealbench.tools.figures import UnreadableError
 from sealbench.tools.job import read_output

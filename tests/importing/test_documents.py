@@ -22,7 +22,7 @@ def test_encodings_and_line_endings(tmp_path, encoding, ending):
         ("rounds = 3".encode("utf-16-le"), "NUL bytes"),
         ("rounds =\u00a03\n".encode(), "no-break space"),
         ("rounds = 3\nvariant = \u201cfull\u201d\n".encode(), "left double quotation mark in 'variant"),
-        (b"start_timeout = 1,5", "mend 'start_timeout = 1,5'"),
+        (b"start_timeout = 1,5", "fix 'start_timeout = 1,5'"),
     ],
 )
 def test_the_cause_is_named(tmp_path, content, cause):

@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
+from sealbench.importing import Labels, import_files
+from sealbench.importing.files import MAX_IMPORT_BYTES, read_sources
+from sealbench.importing.units import base_unit
 from sealbench.model.errors import SealbenchError
 from sealbench.model.trial import Trial
 from sealbench.store import ResultsFolder
-from sealbench.sweep.importing import Labels, import_files
-from sealbench.sweep.importing.files import MAX_IMPORT_BYTES, read_sources
-from sealbench.sweep.importing.units import base_unit
 from support.load_outputs import OWN, figures, own
 
 HEADER = "target,workload,metric,value,unit"

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from sealbench.importing import Labels, import_files
 from sealbench.model.errors import SealbenchError
-from sealbench.sweep.importing import Labels, import_files
 from support.load_outputs import PUBLIC, figures
 
 INDEX = PUBLIC / "expected.json"

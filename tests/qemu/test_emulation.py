@@ -2,10 +2,8 @@
 
 from dataclasses import replace
 
-from sealbench.model.plan import Plan
-from sealbench.model.target import Target
-from sealbench.sweep import leak_check
-from sealbench.sweep.request import local_site
+from sealbench.commands import leak_check
+from support.runtimes import local_runtime
 
 # Each change of this setting patches the scheduler's code, which the sleepers keep running.
 PATCH_THE_KERNEL = """
@@ -22,5 +20,5 @@ def test_a_kernel_survives_patching_itself_on_two_vcpus(monkeypatch):
     monkeypatch.setenv("SEALBENCH_ACCELERATOR", "tcg")
     program = leak_check._program
     monkeypatch.setattr(leak_check, "_program", lambda target: replace(program(target), vcpus=2))
-    with leak_check.idle_guest(local_site(Plan()), Target("microvm")) as guest:
+    with leak_check.idle_guest(local_runtime("microvm")) as guest:
         assert guest.shell.script(PATCH_THE_KERNEL).strip() == "2"

@@ -15,20 +15,20 @@ from pathlib import Path
 import tomli_w
 from elftools.elf.elffile import ELFFile
 
+from sealbench.build.builder import Builder
+from sealbench.build.cache import link_or_copy
+from sealbench.build.commands import build_command
+from sealbench.build.cpio import write_cpio
+from sealbench.build.debian import describe
+from sealbench.build.disk import write_disk
 from sealbench.hosts import LocalHost
-from sealbench.images.builder import Builder
-from sealbench.images.cache import link_or_copy, recipe
-from sealbench.images.commands import build_command
-from sealbench.images.cpio import write_cpio
-from sealbench.images.debian import describe
-from sealbench.images.disk import write_disk
-from sealbench.images.guest_spec import SystemSpec
-from sealbench.images.linux import busybox_root
-from sealbench.images.qemu_install import BASE_SUITE, Installation, unpack_qemu
-from sealbench.images.system_disk import installed_system, unpack_system
 from sealbench.model.quantities import GIB
 from sealbench.model.settings import load_settings
 from sealbench.qemu.argv import escape
+from sealbench.qemu.unpack import Installation, unpack_qemu
+from sealbench.runtimes.linux.guest_spec import SystemSpec
+from sealbench.runtimes.linux.images import busybox_rootfs
+from sealbench.runtimes.linux.system_disk import installed_system, unpack_system
 
 NAME = "lab"
 _INIT = Path(__file__).parents[1] / "kvm/init"
@@ -60,9 +60,8 @@ def _disk(builder):
         with builder.cache.workspace(entry / "tree") as tree:
             owners = unpack_system(system.path / "system.tar", tree)
             write_disk(entry / "disk.img", tree, "lab", 2 * GIB, owners)
-        return {}
 
-    inputs = {"system": system.digest, "recipe": recipe(__file__)}
+    inputs = {"system": system.digest}
     return builder.cache.obtain("disks", inputs, build, label="the disk of the KVM lab")
 
 
@@ -104,15 +103,14 @@ def _kernel(builder):
                 (entry / f"modules/{number:02d}-{file.stem}").write_bytes(lzma.decompress(file.read_bytes()))
         (kvm_amd,) = entry.glob("modules/*-kvm-amd.ko")
         kvm_amd.write_bytes(_always_trapping_cr8(kvm_amd.read_bytes()))
-        return {}
 
-    inputs = {"packages": describe(packages), "recipe": recipe(__file__)}
+    inputs = {"packages": describe(packages)}
     return builder.cache.obtain("kernels", inputs, build, label="the kernel of the KVM lab")
 
 
 def _write_initramfs(folder, builder, kernel):
     tree = folder / "tree"
-    link_or_copy(busybox_root(builder).path, tree)
+    link_or_copy(busybox_rootfs(builder).path, tree)
     (tree / "init").write_bytes(_INIT.read_bytes())
     (tree / "init").chmod(0o755)
     (folder / "keys").mkdir()
@@ -141,7 +139,7 @@ def _free_port():
 @contextmanager
 def kvm_lab():
     """Gives a hosts file in which the host NAME is its own client. The lab can reach nothing."""
-    builder = Builder.create(load_settings(), suite=BASE_SUITE, announce=print)
+    builder = Builder.create(load_settings())
     disk, kernel, port = _disk(builder), _kernel(builder), _free_port()
     # The same emulator on every machine.
     emulator = str(Installation(unpack_qemu(builder).path).program)

@@ -4,7 +4,12 @@ import shutil
 
 import pytest
 
+from sealbench.build.builder import Builder
+from sealbench.hosts import LocalHost
+from sealbench.model.plan import Plan
 from sealbench.model.settings import load_settings
+from sealbench.model.target import Target
+from sealbench.runtimes import runtime_for
 
 needs_unikraft = pytest.mark.skipif(
     not (load_settings().unikraft_kernel or shutil.which("kraft")),
@@ -16,3 +21,9 @@ needs_unikraft_efi = pytest.mark.skipif(
 needs_gramine = pytest.mark.skipif(
     not (shutil.which("gramine-direct") and shutil.which("gramine-sgx")), reason="Gramine is not installed"
 )
+
+
+def local_runtime(target, builder=None, **plan):
+    return runtime_for(
+        Target.parse(target), LocalHost(), builder or Builder.create(load_settings()), Plan(**plan)
+    )

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import tomli_w
 
-from sealbench.sweep.client_size import ClientSize
 from sealbench.sweep.pilot.stored import keep_size, read_size
+from sealbench.testbed.client_size import ClientSize
 from support.cli import runner, trials_in
 from support.load_servers import measured, nginx_with, redis_with, scenario
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import pytest
 
-from sealbench.rig.cores import allocate
-from sealbench.sweep.load.bottleneck import Sides, client_bound_advice
+from sealbench.hosts.cores import allocate
 from sealbench.sweep.pilot.growth import Load, Room, first_size, grow
 from sealbench.tools import TOOLS
+from sealbench.trial.load.bottleneck import Sides, client_bound_advice
 
 
 @dataclass

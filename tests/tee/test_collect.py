@@ -7,7 +7,7 @@ import pytest
 from sealbench.hosts import LocalHost
 from sealbench.model.settings import load_settings
 from sealbench.tee.attestation import collect
-from sealbench.tee.attestation.judge import judge
+from sealbench.tee.attestation.verify import verify_evidence
 from sealbench.tee.evidence import REPORT
 from sealbench.tee.tdx import td_report
 from sealbench.tee.vm import find_vm_tee
@@ -44,23 +44,23 @@ def ask(tmp_path, monkeypatch):
 def test_a_report_is_fetched_whole(ask, real):
     evidence = ask(real())
     assert evidence.files == {REPORT: real().files[REPORT]}
-    assert judge(evidence).level == "reported"
+    assert verify_evidence(evidence).level == "reported"
 
 
 def test_an_empty_report_proves_nothing(ask):
-    assert "report is empty" in judge(ask(snp_evidence(), outblob=b"")).problem
+    assert "report is empty" in verify_evidence(ask(snp_evidence(), outblob=b"")).problem
 
 
 def test_without_a_quote_a_plain_file_gives_no_td_report(ask, tmp_path, monkeypatch):
     (tmp_path / "device").touch()
     monkeypatch.setattr(td_report, "DEVICE", str(tmp_path / "device"))
-    problem = judge(ask(tdx_evidence(), outblob=b"")).problem
+    problem = verify_evidence(ask(tdx_evidence(), outblob=b"")).problem
     assert "neither a quote nor a TD report" in problem
     assert "Inappropriate ioctl" in problem
 
 
 def test_a_report_from_another_driver_is_refused(ask):
-    assert "come from tdx_guest" in judge(ask(snp_evidence(), provider=b"tdx_guest\n")).problem
+    assert "come from tdx_guest" in verify_evidence(ask(snp_evidence(), provider=b"tdx_guest\n")).problem
 
 
 def test_nonces_are_fresh():

@@ -8,7 +8,7 @@ import pytest
 from sealbench.hosts import LocalHost
 from sealbench.model.settings import Settings
 from sealbench.tee import host_checks, noise, sgx
-from sealbench.tee.attestation.judge import judge
+from sealbench.tee.attestation.verify import verify_evidence
 from sealbench.tee.tdx import quoting
 from support.canned_host import CannedHost, cpuinfo
 
@@ -158,7 +158,7 @@ def test_what_a_host_does_not_show_of_sgx_is_unknown(tmp_path):
 
 
 def test_a_real_plain_process_is_no_enclave():
-    assert "maps the SGX device" in judge(sgx.mapping_evidence(LocalHost(), [os.getpid()])).problem
+    assert "maps the SGX device" in verify_evidence(sgx.mapping_evidence(LocalHost(), [os.getpid()])).problem
 
 
 def test_a_mapping_of_the_device_is_reported(tmp_path):
@@ -166,9 +166,9 @@ def test_a_mapping_of_the_device_is_reported(tmp_path):
     host = CannedHost(
         tmp_path, {"/proc/7/maps": f"{row}/dev/sgx_enclave", "/proc/8/maps": f"{row}/a/dev/sgx_enclave"}
     )
-    finding = judge(sgx.mapping_evidence(host, [6, 7], debug=True))
+    finding = verify_evidence(sgx.mapping_evidence(host, [6, 7], debug=True))
     assert (finding.level, finding.debug) == ("reported", True)
-    assert judge(sgx.mapping_evidence(host, [8])).level is None
+    assert verify_evidence(sgx.mapping_evidence(host, [8])).level is None
 
 
 # File -> its content on a quiet host and on a noisy one.

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from sealbench.hosts import LocalHost
-from sealbench.images import qemu_install
 from sealbench.model.settings import Settings, load_settings
+from sealbench.qemu import unpack
 from sealbench.qemu.argv import QMP_SOCKET
 from sealbench.qemu.machine import Machine
 from sealbench.runtimes import guest
@@ -272,7 +272,7 @@ def test_a_report_that_verifies_reaches_the_results(tools, tmp_path, monkeypatch
 
 
 def test_without_the_newer_firmware_setup_takes_the_suites_own(cache, tmp_path, monkeypatch):
-    monkeypatch.setattr(qemu_install, "FIRMWARE_SUITE", "no-such-suite")
+    monkeypatch.setattr(unpack, "FIRMWARE_SUITE", "no-such-suite")
     for shared in ("debs", "index"):
         (tmp_path / shared).symlink_to(cache / shared)
     _, answer = run_here("setup", "qemu", cache=tmp_path)

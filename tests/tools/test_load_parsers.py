@@ -40,7 +40,7 @@ def judged(name, text=None, *, seconds=2.1, status=0, stderr="", body_bytes=None
     output = (own(name) if text is None else text).encode(errors="replace")
     resolved = tool.resolve(GIVEN.get(tool.name, {}) | parameters, "test")
     done = Completed((), status, output, stderr.encode(), seconds)
-    return tool.judge(done, Endpoint("192.0.2.1", 1, body_bytes), resolved)
+    return tool.check_run(done, Endpoint("192.0.2.1", 1, body_bytes), resolved)
 
 
 @st.composite

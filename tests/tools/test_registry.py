@@ -1,16 +1,13 @@
 """A tool is one module and one line."""
 
-import os
 import shutil
-from pathlib import Path
 
 import pytest
 
-import sealbench
 from sealbench.tools import FORMATS, REGISTRY, TOOLS
+from support.checkout import PACKAGE, add_to_registry, copy_of_sealbench
 from support.cli import runner, trials_in
 
-PACKAGE = Path(sealbench.__file__).parent
 TOY = """
 import re
 
@@ -62,18 +59,12 @@ parameters = { colour = "blue" }
 def with_toy(tmp_path_factory):
     """The environment of a copy of sealbench that has the toy."""
     checkout = tmp_path_factory.mktemp("checkout")
-    package = shutil.copytree(PACKAGE, checkout / "runner/sealbench")
-    for folder in PACKAGE.parents[1].iterdir():
-        if folder.name not in ("runner", "clients"):
-            (checkout / folder.name).symlink_to(folder)
-    clients = shutil.copytree(PACKAGE.parents[1] / "clients", checkout / "clients")
-    (clients / "toy").mkdir()
-    (clients / "toy/client.toml").write_text(CLIENT)
+    package, env = copy_of_sealbench(checkout, "clients")
+    (checkout / "clients/toy").mkdir()
+    (checkout / "clients/toy/client.toml").write_text(CLIENT)
     (package / "tools/toy.py").write_text(TOY)
-    registry = package / "tools/__init__.py"
-    line = '"toy": "sealbench.tools.toy",'
-    registry.write_text(registry.read_text().replace("REGISTRY = {", f"REGISTRY = {{\n    {line}"))
-    return {"PYTHONPATH": os.fspath(package.parent)}
+    add_to_registry(package / "tools/__init__.py", '"toy": "sealbench.tools.toy",')
+    return env
 
 
 def test_every_registered_module_runs_a_tool_or_reads_its_output():

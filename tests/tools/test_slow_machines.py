@@ -14,7 +14,7 @@ FAST, SLOW = (Endpoint("192.0.2.1", 1, process_start=seconds) for seconds in (0.
 
 def judged(tool, text, endpoint, seconds, **parameters):
     done = Completed((), 0, text.encode(), b"", seconds)
-    return TOOLS[tool].judge(done, endpoint, TOOLS[tool].resolve(parameters, "a test"))
+    return TOOLS[tool].check_run(done, endpoint, TOOLS[tool].resolve(parameters, "a test"))
 
 
 def wrk_with_pause(pause, seconds):

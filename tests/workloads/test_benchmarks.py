@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from sealbench.images.elf import read_elf
+from sealbench.build.elf import read_elf
 from sealbench.model.catalog import DATA
 from sealbench.model.settings import load_settings
 from support.load_outputs import figures

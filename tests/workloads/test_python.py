@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from sealbench.images.builder import Builder
-from sealbench.images.root import build_root
+from sealbench.build.builder import Builder
+from sealbench.build.rootfs import build_rootfs
 from sealbench.model.catalog import DATA
 from sealbench.model.settings import load_settings
 from sealbench.model.workload import RootSpec
@@ -104,10 +104,10 @@ def test_wheels_are_reproducible_recorded_and_name_no_address(tmp_path):
             (settings.cache / shared).mkdir(parents=True, exist_ok=True)
             (cache / shared).symlink_to(settings.cache / shared)
         roots.append(
-            build_root(Builder.create(settings.model_copy(update={"cache": cache})), spec, cache, name)
+            build_rootfs(Builder.create(settings.model_copy(update={"cache": cache})), spec, cache, name)
         )
     assert roots[0].digest == roots[1].digest
     assert roots[0].entry.packages["wheel:tabulate"]["version"] == "0.9.0"
     assert any(roots[0].path.glob("usr/local/lib/*/dist-packages/tabulate/__pycache__/*.pyc"))
     (pins,) = cache.glob("wheel-versions/*/pinned.txt")
-    assert "://" not in pins.read_text() + json.dumps(roots[0].entry.manifest)
+    assert "://" not in pins.read_text() + roots[0].entry.manifest.model_dump_json()

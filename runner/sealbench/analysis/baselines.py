@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sealbench.model.errors import SealbenchError
-from sealbench.model.target import Target
-
-NATIVE = "native"
+from sealbench.model.target import NATIVE, Target
 
 
 def parse_target(name: str) -> Target | None:
@@ -58,7 +56,7 @@ def _twin(target: Target, targets: Sequence[str]) -> str | None:
     twin = find_target(target.twin, targets)
     if twin or target.runtime != NATIVE:
         return twin
-    # A rented confidential VM has its twin on another host.
+    # A confidential cloud VM has its twin on another host.
     anywhere = replace(target.twin, host="")
     plain = [name for name in targets if (each := parse_target(name)) and replace(each, host="") == anywhere]
     return plain[0] if len(plain) == 1 else None

@@ -9,7 +9,7 @@ from sealbench.analysis.comparability import Difference, differences
 from sealbench.analysis.equal_load import CpuPerRequest, cpu_per_request
 from sealbench.analysis.intervals import CONFIDENCE, Estimate, Ratio
 from sealbench.analysis.scenarios import is_startup
-from sealbench.analysis.verdicts import DEFAULT_MARGIN, Verdict, judge
+from sealbench.analysis.verdicts import DEFAULT_MARGIN, Verdict, verdict_of
 from sealbench.model.trial import (
     CLIENT_BOUND,
     CPU_PER_REQUEST,
@@ -80,7 +80,7 @@ def compare(cell: ResultCell, baseline: ResultCell, rules: Rules) -> Comparison:
     found = differences(cell, baseline)
     expected = tuple(each for each in found if each.is_among(rules.expected))
     withheld = (*(each for each in found if each not in expected), *_limits(cell, baseline))
-    verdict = judge(ratio.estimate, cell.better, rules.margin) if ratio and not withheld else None
+    verdict = verdict_of(ratio.estimate, cell.better, rules.margin) if ratio and not withheld else None
     comparison = Comparison(cell, baseline, ratio, verdict, withheld, expected)
     return _despite_the_client(comparison, rules) if _CLIENT_LIMIT in withheld else comparison
 
@@ -114,7 +114,7 @@ def _with_cpu_per_request(comparison: Comparison, rules: Rules) -> Comparison:
 
 
 def _limits(cell: ResultCell, baseline: ResultCell) -> list[Difference]:
-    """Reasons why a figure shows the rig's limit and not the target's."""
+    """Reasons why a figure shows the testbed's limit and not the target's."""
     flags, figure = {*cell.flags, *baseline.flags}, cell.figure
     found = []
     if CLIENT_BOUND in flags and not is_startup(figure.scenario) and figure.metric != "peak_memory":

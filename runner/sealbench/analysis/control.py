@@ -1,4 +1,4 @@
-"""The baseline against itself: how small a difference this rig can detect."""
+"""The baseline against itself: how small a difference this testbed can detect."""
 
 import math
 from collections.abc import Sequence

@@ -10,7 +10,7 @@ from sealbench.analysis.overheads import Overhead, is_work, workload_overhead
 from sealbench.analysis.study import StudyRow
 from sealbench.model.trial import Trial
 
-# The control agent is the rig's, and would not be deployed.
+# The control agent is the testbed's, and would not be deployed.
 AGENT = "agent"
 
 

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from sealbench.analysis.baselines import NATIVE, find_target, native_of, parse_target
+from sealbench.analysis.baselines import find_target, native_of, parse_target
 from sealbench.analysis.cells import Figure, ResultCell
 from sealbench.analysis.comparison import Comparison, Rules, compare
 from sealbench.analysis.overheads import is_paced, is_work
 from sealbench.analysis.scenarios import LOAD_KEYS, coordinates
 from sealbench.analysis.study import Study, StudyRow
+from sealbench.model.target import NATIVE
 
 _BOUNCE_BUFFERS = "swiotlb"
-_LIBRARY_OSES = ("gramine", "occlum")
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def _rungs(name: str, targets: Sequence[str]) -> list[tuple[str, str | None]]:
     plain = replace(top.twin, tunings=tuple(each for each in top.tunings if each != _BOUNCE_BUFFERS))
     bounced = replace(plain, tunings=tuple(sorted((*plain.tunings, _BOUNCE_BUFFERS))))
     rungs = [(NATIVE, native_of(name, targets))]
-    if top.runtime in _LIBRARY_OSES:
+    if top.tee_facts.protects_process:
         rungs.append(("library OS", find_target(plain, targets)))
     elif top.confidential or top == bounced:
         rungs += [("VM", find_target(plain, targets)), ("bounce buffers", find_target(bounced, targets))]

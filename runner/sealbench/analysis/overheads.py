@@ -13,7 +13,7 @@ from sealbench.analysis.comparison import Comparison, marks
 from sealbench.analysis.intervals import Estimate
 from sealbench.analysis.scenarios import is_startup
 from sealbench.analysis.study import StudyRow
-from sealbench.analysis.verdicts import Verdict, judge
+from sealbench.analysis.verdicts import Verdict, verdict_of
 from sealbench.model.trial import CLIENT_BOUND, SATURATED
 
 _CONTRADICTED = Difference(CLIENT_BOUND, "a client-bound scenario that is left out may outweigh the rest")
@@ -126,7 +126,7 @@ def _sound(comparisons: Sequence[Comparison], margin: float, of_all: Bound | Non
     if not used:
         return Overhead(())
     slowdown, withheld = _over_workloads(used), _reasons(used)
-    verdict = None if withheld else judge(slowdown, "lower", margin)
+    verdict = None if withheld else verdict_of(slowdown, "lower", margin)
     proven = {bound.direction for bound in (of_all, *(each.bound for each in comparisons)) if bound}
     # What lies behind a bound may be of any size, so it could overturn any other word.
     if verdict not in (None, "inconclusive") and any(each != verdict for each in proven):

@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import geometric_mean
 
-from sealbench.analysis.baselines import NATIVE, parse_target
+from sealbench.analysis.baselines import parse_target
 from sealbench.analysis.cells import unique
 from sealbench.analysis.comparison import SPEED_NORMALISED
 from sealbench.analysis.scenarios import RATE
 from sealbench.analysis.study import Study
 from sealbench.model.errors import SealbenchError, unknown
+from sealbench.model.target import NATIVE
 from sealbench.model.trial import EMULATED, Measurement, Sample, Trial
 
 KERNELS = "kernels"

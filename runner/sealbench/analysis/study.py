@@ -107,7 +107,7 @@ def choose_baselines(trials: Sequence[Trial], order: Sequence[str]) -> dict[str,
     """
     tried = unique(trial.target for trial in trials)
     targets = [target for target in unique([*order, *tried]) if target in tried]
-    # Only the hosts file knows a rented confidential VM's twin, so its trials carry the name.
+    # Only the hosts file knows a confidential cloud VM's twin, so its trials carry the name.
     twins = {trial.target: str(trial.details["twin"]) for trial in trials if "twin" in trial.details}
     return {
         target: twins[target] if twins.get(target) in targets else default_baseline(target, targets)

@@ -10,7 +10,7 @@ DEFAULT_MARGIN = 0.02
 Verdict = Literal["better", "worse", "same", "inconclusive"]
 
 
-def judge(ratio: Estimate, better: Better | None, margin: float = DEFAULT_MARGIN) -> Verdict | None:
+def verdict_of(ratio: Estimate, better: Better | None, margin: float = DEFAULT_MARGIN) -> Verdict | None:
     """A difference must be both significant and larger than the margin."""
     if better is None or ratio.interval is None:
         return None

@@ -25,7 +25,7 @@ from sealbench.cli import (
     upkeep,
     verify,
 )
-from sealbench.cli.output import complain
+from sealbench.cli.output import complain, show_messages
 from sealbench.model.errors import SealbenchError
 
 app = typer.Typer(
@@ -62,7 +62,7 @@ def _print_version(asked: bool) -> None:
 def _options(
     version: bool = typer.Option(False, "--version", callback=_print_version, help="Print the version."),
 ) -> None:
-    pass
+    show_messages()
 
 
 def main() -> None:

@@ -1,13 +1,16 @@
 """`runner image`."""
 
+import logging
 from typing import Annotated
 
 import typer
 
 from sealbench.cli.options import Json, Refresh, Suite, Variant, Workloads
-from sealbench.cli.output import print_json, say, split_names
+from sealbench.cli.output import print_json, split_names
 from sealbench.model.errors import SealbenchError
 from sealbench.model.tees import NO_TEE, REGISTRY
+
+log = logging.getLogger(__name__)
 
 _CLIENT = "client"
 
@@ -27,8 +30,8 @@ def image(
     as_json: Json = False,
 ) -> None:
     """Build a workload's images. Needs no TEE hardware."""
-    from sealbench.sweep.packaging import build_images, fitting_targets
-    from sealbench.sweep.request import make_request
+    from sealbench.commands.image import build_images, fitting_targets
+    from sealbench.plan.request import make_request
 
     if _CLIENT in split_names(runtime):
         if split_names(runtime) != [_CLIENT] or tee not in (None, NO_TEE):
@@ -41,9 +44,9 @@ def image(
         raise SealbenchError("there is no workload to build", "name one with --workload; see `runner list`")
     targets = fitting_targets(split_names(runtime), tee)
     flags = {"workloads": split_names(workload), "targets": targets, "variant": variant, "suite": suite}
-    built = build_images(make_request(None, flags, refresh=refresh, announce=say))
+    built = build_images(make_request(None, flags, refresh=refresh))
     for (name, target), reason in built.skipped.items():
-        say(f"skipped {name} for {target}: {reason}")
+        log.info(f"skipped {name} for {target}: {reason}")
     rows = [
         {
             "workload": each.cell.workload.name,
@@ -51,7 +54,7 @@ def image(
             "path": str(each.entry.path),
             "digest": each.entry.digest,
             "root_digest": each.root.digest,
-            "bytes": each.entry.bytes,
+            "bytes": each.entry.manifest.bytes,
             **each.measurements,
         }
         for each in built.images
@@ -66,13 +69,12 @@ def image(
 
 
 def _client_vm(flags: dict[str, object], refresh: bool, as_json: bool) -> None:
-    from sealbench.sweep.client_vm import build_client_vm
-    from sealbench.sweep.request import make_request
+    from sealbench.commands.client_vm import build_client_vm
+    from sealbench.model.target import NATIVE
+    from sealbench.plan.request import make_request
 
-    entry = build_client_vm(
-        make_request(None, flags | {"targets": ["native"]}, refresh=refresh, announce=say)
-    )
-    row = {"path": str(entry.path), "digest": entry.digest, "bytes": entry.bytes}
+    entry = build_client_vm(make_request(None, flags | {"targets": [NATIVE]}, refresh=refresh))
+    row = {"path": str(entry.path), "digest": entry.digest, "bytes": entry.manifest.bytes}
     if as_json:
         print_json({"images": [{"workload": None, "target": _CLIENT, "root_digest": None, **row}]})
         return

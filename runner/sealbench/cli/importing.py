@@ -1,11 +1,14 @@
 """`runner import`."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from sealbench.cli.output import print_json, say
+from sealbench.cli.output import print_json
+
+log = logging.getLogger(__name__)
 
 
 def import_results(
@@ -18,20 +21,22 @@ def import_results(
     as_json: Annotated[bool, typer.Option("--json", help="Print the counts as JSON.")] = False,
 ) -> None:
     """Add results that were measured elsewhere to a results folder."""
-    from sealbench.sweep.importing import Labels, import_files
+    from sealbench.importing import Labels, import_files
 
     outcome = import_files(files, into, Labels(target.strip(), workload.strip(), scenario.strip(), tool))
     for warning in outcome.warnings:
-        say(f"warning: {warning}")
+        log.warning(f"{warning}")
     for trial in outcome.added:
         place = f"{trial.details['file']}, run {trial.details['run']}"
         for problem in trial.problems:
-            say(f"invalid: {place}: {problem}")
+            log.info(f"invalid: {place}: {problem}")
         for measurement in trial.measurements:
             for note in measurement.notes:
-                say(f"note: {place}: {note}")
+                log.info(f"note: {place}: {note}")
     invalid = sum(not trial.valid for trial in outcome.added)
-    say(f"{into}: trials added: {len(outcome.added)}, invalid: {invalid}, already there: {outcome.repeated}")
+    log.info(
+        f"{into}: trials added: {len(outcome.added)}, invalid: {invalid}, already there: {outcome.repeated}"
+    )
     if as_json:
         counts = {"trials": len(outcome.added), "invalid": invalid, "repeated": outcome.repeated}
         print_json({"dir": str(into), **counts})

@@ -3,7 +3,7 @@
 import textwrap
 
 from sealbench.cli.options import Hosts, Json, Suite, Variant, Workloads
-from sealbench.cli.output import print_json, say, split_names
+from sealbench.cli.output import print_json, split_names
 
 _WIDTH = 100
 
@@ -19,10 +19,10 @@ def list_cells(
     workload: Workloads = None, variant: Variant = None, suite: Suite = None, as_json: Json = False
 ) -> None:
     """List workloads by runtimes and TEEs, with the reason for each gap, and the tools."""
-    from sealbench.sweep.listing import list_workloads
+    from sealbench.commands.listing import list_workloads
     from sealbench.tools import FORMATS, TOOLS
 
-    listings = list_workloads(split_names(workload), {"variant": variant, "suite": suite}, say)
+    listings = list_workloads(split_names(workload), {"variant": variant, "suite": suite})
     if as_json:
         cells = [
             {"workload": each.workload.name, "target": target, "available": not reason, "reason": reason}
@@ -62,13 +62,14 @@ def _print_gaps(gaps: dict[str, str]) -> None:
 
 
 def doctor(hosts: Hosts = None, as_json: Json = False) -> None:
-    """Show what this machine, or each host of a file, can run, and how to mend the rest."""
-    from sealbench.model.plan import Plan
-    from sealbench.sweep.doctor import examine, examine_hosts
-    from sealbench.sweep.request import local_site
+    """Show what this machine, or each host of a file, can run, and how to fix the rest."""
+    from sealbench.build.builder import Builder
+    from sealbench.commands.doctor import examine, examine_hosts
+    from sealbench.hosts.fleet import Fleet
+    from sealbench.model.settings import load_settings
 
-    site = local_site(Plan(), announce=say, hosts=hosts)
-    sections = examine_hosts(site) if hosts else examine(site)
+    builder, fleet = Builder.create(load_settings()), Fleet(hosts)
+    sections = examine_hosts(fleet, builder) if hosts else examine(fleet.local, builder)
     if as_json:
         checks = [
             {"name": check.name, "ok": check.ok, "detail": check.detail, "remedy": check.remedy or None}

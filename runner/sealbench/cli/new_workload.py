@@ -1,13 +1,15 @@
 """`runner new-workload`."""
 
+import logging
 import shutil
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from sealbench.cli.output import say
 from sealbench.model.errors import SealbenchError
+
+log = logging.getLogger(__name__)
 
 _SKELETONS = Path(__file__).parent / "skeletons"
 
@@ -34,4 +36,4 @@ def new_workload(
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, copy)
     print(folder)
-    say(f"try it: runner sweep --quick --workload {name} --target native --client host")
+    log.info(f"try it: runner sweep --quick --workload {name} --target native --client host")

@@ -1,17 +1,27 @@
 """Data goes to standard output, messages to standard error."""
 
 import json
+import logging
 import sys
 
+log = logging.getLogger(__name__)
 
-def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
+        # Looked up each time, since a progress bar replaces it.
+        print(level + record.getMessage(), file=sys.stderr, flush=True)
+
+
+def show_messages() -> None:
+    logger = logging.getLogger("sealbench")
+    logger.handlers = [_Messages()]
+    logger.setLevel(logging.INFO)
 
 
 def complain(message: str, hint: str = "") -> None:
-    say(f"error: {message}")
-    if hint:
-        say(f"hint: {hint}")
+    log.error(f"{message}\nhint: {hint}" if hint else message)
 
 
 def print_json(data: object) -> None:

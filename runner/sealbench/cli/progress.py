@@ -1,5 +1,6 @@
 """A sweep's progress on standard error: a bar on a terminal, plain lines elsewhere."""
 
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +11,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColum
 from rich.text import Text
 
 from sealbench.model.trial import CLIENT_BOUND, Trial
-from sealbench.sweep.schedule import Slot
+from sealbench.plan.schedule import Slot
+
+log = logging.getLogger(__name__)
 
 
 def clock(seconds: float) -> str:
@@ -35,31 +38,28 @@ class SweepProgress:
         self._task = bar.add_task("", ends=time.monotonic())
         self._advice_given: set[str] = set()
 
-    def say(self, message: str) -> None:
-        self._bar.console.print(Text(message), soft_wrap=True)
-
     def trial_starts(self, slot: Slot, total: int, seconds_left: float) -> None:
         ends = time.monotonic() + seconds_left
         self._bar.update(
             self._task, description=describe(slot), completed=slot.number - 1, total=total, ends=ends
         )
         if self._bar.disable:
-            self.say(f"[{slot.number}/{total}] {describe(slot)}, about {clock(seconds_left)} left")
+            log.info(f"[{slot.number}/{total}] {describe(slot)}, about {clock(seconds_left)} left")
 
     def trial_ended(self, slot: Slot, trial: Trial) -> None:
         for problem in trial.problems:
-            self.say(f"invalid: {describe(slot)}: {problem}")
-        # Now, while the sweep can still be stopped and mended.
+            log.info(f"invalid: {describe(slot)}: {problem}")
+        # Now, while the sweep can still be stopped and fixed.
         for measurement in trial.measurements:
             cell = f"{trial.workload} on {trial.target}"
             if CLIENT_BOUND in measurement.flags and cell not in self._advice_given:
                 self._advice_given.add(cell)
-                self.say(f"warning: {cell} is {CLIENT_BOUND}: {'; '.join(measurement.notes)}")
+                log.warning(f"{cell} is {CLIENT_BOUND}: {'; '.join(measurement.notes)}")
 
 
 @contextmanager
 def sweep_progress() -> Iterator[SweepProgress]:
-    console = Console(stderr=True)
+    console = Console(stderr=True, soft_wrap=True)
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), _TimeLeft())
     # One redraw a second, so that the runner takes no CPU from what it measures.
     with Progress(

@@ -1,5 +1,6 @@
 """`runner report`, `runner export` and `runner compare`."""
 
+import logging
 import math
 import sys
 from pathlib import Path
@@ -7,8 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from sealbench.cli.output import say, split_names
+from sealbench.cli.output import split_names
 from sealbench.model.errors import SealbenchError, unknown
+
+log = logging.getLogger(__name__)
 
 if TYPE_CHECKING:
     from sealbench.analysis.comparison import Rules
@@ -80,7 +83,7 @@ def report(
     if plots:
         from sealbench.report.plots import save_plots
 
-        say(f"saved {len(save_plots(built, plots, split_names(plot_formats)))} files in {plots}")
+        log.info(f"saved {len(save_plots(built, plots, split_names(plot_formats)))} files in {plots}")
     _write(formats.render_report(built, form or formats.suggested_by(output)), output)
 
 
@@ -95,7 +98,7 @@ def export(
 
     results = ResultsFolder(folder).read()
     if results.torn:
-        say(f"warning: the last trial in {folder} was cut short and is left out")
+        log.warning(f"the last trial in {folder} was cut short and is left out")
     records = data.sample_records(results.trials)
     as_json = (form or formats.suggested_by(output)) == "json"
     _write(data.to_json(records) if as_json else data.to_csv(data.SAMPLE_KEYS, records), output)
@@ -171,4 +174,4 @@ def _write(text: str, output: Path | None) -> None:
         raise SealbenchError(f"{output} is part of a sweep's record", "choose another name for --output")
     output.parent.mkdir(parents=True, exist_ok=True)
     output.write_text(text, encoding="utf-8")
-    say(f"wrote {output}")
+    log.info(f"wrote {output}")

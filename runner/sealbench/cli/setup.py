@@ -1,10 +1,13 @@
 """runner setup"""
 
+import logging
 from typing import Annotated
 
 import typer
 
-from sealbench.cli.output import print_json, say
+from sealbench.cli.output import print_json
+
+log = logging.getLogger(__name__)
 
 app = typer.Typer(help="Install what this machine lacks into the cache.", no_args_is_help=True)
 
@@ -20,20 +23,20 @@ def qemu(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Unpack a QEMU and firmware that can launch SNP and TDX guests. The system is not touched."""
-    from sealbench.images.builder import Builder
-    from sealbench.images.qemu_install import BASE_SUITE, Installation, install
+    from sealbench.build.builder import Builder
     from sealbench.model.settings import load_settings
+    from sealbench.qemu.unpack import Installation, install
 
     settings = load_settings()
-    entry = install(Builder.create(settings, suite=BASE_SUITE, refresh=refresh, announce=say))
+    entry = install(Builder.create(settings, refresh=refresh))
     installation = Installation(entry.path)
-    version = entry.manifest["version"]
+    version = entry.manifest.version
     firmware = sorted(map(str, installation.firmware_folder.iterdir()))
     if as_json:
         print_json({"qemu": str(installation.program), "version": version, "firmware": firmware})
     else:
         print(version, installation.program, *firmware, sep="\n")
     if settings.qemu:
-        say(f"sweeps go on using {settings.qemu} until the setting `qemu` is removed")
+        log.info(f"sweeps go on using {settings.qemu} until the setting `qemu` is removed")
     else:
-        say("sweeps use it from now on, unless only the system's QEMU can launch this host's TEE")
+        log.info("sweeps use it from now on, unless only the system's QEMU can launch this host's TEE")

@@ -1,5 +1,6 @@
 """`runner sweep`."""
 
+import logging
 import shlex
 import sys
 from collections.abc import Sequence
@@ -9,14 +10,16 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from sealbench.cli.options import Hosts, Json, Refresh, Suite, Variant, Workloads
-from sealbench.cli.output import print_json, say, split_names
+from sealbench.cli.output import print_json, split_names
 from sealbench.model.errors import SealbenchError
+
+log = logging.getLogger(__name__)
 
 if TYPE_CHECKING:
     from sealbench.model.trial import Gap, Trial
+    from sealbench.plan.request import Request
     from sealbench.store import ResultsFolder
     from sealbench.sweep.prepare import Prepared
-    from sealbench.sweep.request import Request
 
 _INTERRUPTED = 130
 
@@ -56,7 +59,7 @@ def sweep(
     as_json: Json = False,
 ) -> None:
     """Run workloads on targets, round after round, and print the table."""
-    from sealbench.sweep.request import make_request
+    from sealbench.plan.request import make_request
 
     flags = {
         "workloads": split_names(workload),
@@ -81,15 +84,13 @@ def sweep(
     elif retry_failed:
         raise SealbenchError("--retry-failed goes with --resume", "add --resume DIR")
     elif dry_run:
-        _print_dry_run(
-            make_request(plan, flags, refresh=False, announce=say, hosts=hosts), skip_unavailable, as_json
-        )
+        _print_dry_run(make_request(plan, flags, hosts=hosts), skip_unavailable, as_json)
     elif slurm:
-        request = make_request(plan, flags, refresh=refresh, announce=say, hosts=hosts)
+        request = make_request(plan, flags, refresh=refresh, hosts=hosts)
         _begin_on_slurm(request, out, skip_unavailable, as_json)
     else:
         _begin(
-            make_request(plan, flags, refresh=refresh, announce=say, hosts=hosts),
+            make_request(plan, flags, refresh=refresh, hosts=hosts),
             out,
             skip_unavailable,
             as_json,
@@ -111,8 +112,8 @@ def _begin(request: "Request", out: Path | None, skip_unavailable: bool, as_json
 
 
 def _begin_on_slurm(request: "Request", out: Path | None, skip_unavailable: bool, as_json: bool) -> None:
+    from sealbench.commands.slurm import plan_for_slurm
     from sealbench.store import ResultsFolder
-    from sealbench.sweep.slurm import plan_for_slurm
 
     if out:
         ResultsFolder.check_unused(out)
@@ -121,32 +122,32 @@ def _begin_on_slurm(request: "Request", out: Path | None, skip_unavailable: bool
 
 
 def _run_on_slurm(folder: "ResultsFolder", as_json: bool) -> NoReturn:
-    from sealbench.sweep.slurm import run_on_slurm
+    from sealbench.commands.slurm import run_on_slurm
 
     try:
         with folder.claimed():
-            missing = run_on_slurm(folder, say)
+            missing = run_on_slurm(folder)
     except KeyboardInterrupt:
-        say(f"interrupted: the job is cancelled, and whole rounds are kept; {_go_on(folder)}")
+        log.info(f"interrupted: the job is cancelled, and whole rounds are kept; {_go_on(folder)}")
         raise typer.Exit(_INTERRUPTED) from None
     trials = folder.read().trials
     for shard in missing:
-        say(f"round {shard.round} did not finish: {shard.last_words}")
+        log.info(f"round {shard.round} did not finish: {shard.last_words}")
     if not trials:
         raise SealbenchError("no round finished", _go_on(folder))
     if missing:
-        say(_go_on(folder))
+        log.info(_go_on(folder))
     _conclude(folder, trials, as_json, complete=not missing)
 
 
 def _run_shard(path: Path, round: int) -> None:
     from sealbench.cli.progress import sweep_progress
+    from sealbench.commands.slurm import Shard
     from sealbench.store import ResultsFolder
     from sealbench.sweep.run import Sweep
-    from sealbench.sweep.slurm import Shard
 
     shard = Shard(ResultsFolder(path), round)
-    prepared = shard.begin(say)
+    prepared = shard.begin()
     with shard.folder.claimed(), sweep_progress() as progress:
         Sweep(prepared, shard.folder, progress, only_round=round, whole=shard.whole).run()
     shard.mark_done()
@@ -157,9 +158,9 @@ def _go_on(folder: "ResultsFolder") -> str:
 
 
 def _resume(path: Path, hosts: Path | None, retry_failed: bool, as_json: bool) -> None:
+    from sealbench.commands.slurm import is_on_slurm
     from sealbench.store import ResultsFolder
     from sealbench.sweep.resume import prepare_again
-    from sealbench.sweep.slurm import is_on_slurm
 
     folder = ResultsFolder(path)
     record = folder.read_record()
@@ -168,8 +169,8 @@ def _resume(path: Path, hosts: Path | None, retry_failed: bool, as_json: bool) -
             raise SealbenchError("a sweep on Slurm resumes by whole rounds", "give --resume DIR alone")
         _run_on_slurm(folder, as_json)
     with folder.claimed():
-        prepared = prepare_again(folder, say, hosts)
-        # A cell that was given up is judged anew.
+        prepared = prepare_again(folder, hosts)
+        # A cell that was given up gets another chance.
         folder.write_record(record.model_copy(update={"unavailable": prepared.record.unavailable}))
         _run(prepared, folder, retry_failed, as_json)
 
@@ -185,7 +186,7 @@ def _run(prepared: "Prepared", folder: "ResultsFolder", retry_failed: bool, as_j
             running = Sweep(prepared, folder, progress, stored, retry_failed)
             running.run()
     except KeyboardInterrupt:
-        say(f"interrupted: {len(stored)} finished trials are kept; {go_on}")
+        log.info(f"interrupted: {len(stored)} finished trials are kept; {go_on}")
         raise typer.Exit(_INTERRUPTED) from None
     except OSError as error:
         raise SealbenchError(
@@ -204,16 +205,16 @@ def _conclude(
         from sealbench.report.terminal import print_report
 
         print_report([folder.path])
-    say(f"results are in {folder.path}")
+    log.info(f"results are in {folder.path}")
     raise typer.Exit(1 if invalid or not complete else 0)
 
 
 def _warn_of_clients(request: "Request") -> None:
-    from sealbench.sweep.client_place import PLAIN_CLIENT_ADVICE, shared_tee_warning
+    from sealbench.testbed.client_place import PLAIN_CLIENT_ADVICE, shared_tee_warning
 
-    for name in dict.fromkeys(cell.target.host for cell in request.cells if cell.workload.server):
-        if warning := shared_tee_warning(request.site.on(name)):
-            say(f"warning: on {name or 'this machine'}, {warning}: {PLAIN_CLIENT_ADVICE}")
+    for host in dict.fromkeys(cell.host for cell in request.cells if cell.workload.server):
+        if warning := shared_tee_warning(host):
+            log.warning(f"on {host.name or 'this machine'}, {warning}: {PLAIN_CLIENT_ADVICE}")
 
 
 def _say_gaps(gaps: "Sequence[Gap]") -> None:
@@ -222,12 +223,12 @@ def _say_gaps(gaps: "Sequence[Gap]") -> None:
         targets.setdefault(gap.reason, {})[gap.target] = None
     for reason, names in targets.items():
         workloads = dict.fromkeys(gap.workload for gap in gaps if gap.reason == reason)
-        say(f"unavailable: {', '.join(names)} ({', '.join(workloads)}): {reason}")
+        log.info(f"unavailable: {', '.join(names)} ({', '.join(workloads)}): {reason}")
 
 
 def _print_dry_run(request: "Request", skip_unavailable: bool, as_json: bool) -> None:
     from sealbench.cli.progress import clock, describe
-    from sealbench.sweep.dry_run import dry_run
+    from sealbench.plan.dry_run import dry_run
 
     planned, gaps = dry_run(request, skip_unavailable=skip_unavailable)
     seconds = sum(each.seconds for each in planned)

@@ -17,8 +17,8 @@ def clean(
     as_json: Json = False,
 ) -> None:
     """Show the cache, and free the images in it."""
-    from sealbench.images import cleaning
-    from sealbench.images.cache import Cache
+    from sealbench.build import cleaning
+    from sealbench.build.cache import Cache
     from sealbench.model.quantities import MIB
     from sealbench.model.settings import load_settings
 

@@ -1,11 +1,14 @@
 """runner verify"""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from sealbench.cli.output import print_json, say
+from sealbench.cli.output import print_json
+
+log = logging.getLogger(__name__)
 
 
 def verify(
@@ -43,6 +46,8 @@ def verify(
                 else f"FAILED: {finding.problem}"
             )
             print(f"{each.trial.id}  {each.trial.target}  {outcome}")
-    say(f"{len(audited)} checked, {failed} failed" if audited else f"{folder} holds no confidential trial")
+    log.info(
+        f"{len(audited)} checked, {failed} failed" if audited else f"{folder} holds no confidential trial"
+    )
     if failed:
         raise typer.Exit(1)

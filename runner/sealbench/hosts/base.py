@@ -12,6 +12,7 @@ from pathlib import Path
 from sealbench.hosts.process import Process
 from sealbench.hosts.speed import Deadline, Speed
 from sealbench.model.errors import HostError
+from sealbench.model.hosts import HostEntry
 
 COMMAND_TIMEOUT = 60.0
 
@@ -105,6 +106,22 @@ class Shell(ABC):
 
 class Host(Shell):
     """A machine that targets run on. It needs sh, coreutils, tar, util-linux and iproute2."""
+
+    # In the hosts file. The runner's own machine has neither.
+    name = ""
+    entry: HostEntry | None = None
+    # For a confidential VM, the plain host that it is compared with.
+    twin: "Host | None" = None
+
+    @cached_property
+    def client(self) -> "Host":
+        """Where the load for this host's servers comes from. The fleet may set another."""
+        return self
+
+    @property
+    def has_remote_client(self) -> bool:
+        """Whether the load crosses a real network. Otherwise client and target share a private bridge."""
+        return self.client is not self
 
     @abstractmethod
     def spawn(self, argv: Sequence[str], *, remove: str = "") -> Process:

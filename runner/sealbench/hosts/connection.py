@@ -14,7 +14,7 @@ _POLL = 0.02
 # Two missed answers and the wait for a third make up the entry's timeout.
 _MISSED_ANSWERS = 2
 _REMEDIES = {
-    "IDENTIFICATION HAS CHANGED": "find out why its host key changed before you mend known_hosts",
+    "IDENTIFICATION HAS CHANGED": "find out why its host key changed before you fix known_hosts",
     "Host key verification failed": "connect once by hand with `{ssh}`, and check its host key",
     "Permission denied": "`{ssh}` must work without a question: add your key to the host and to ssh-agent",
     "failed to execute|not found": "sudo apt-get install openssh-client",

@@ -1,14 +1,16 @@
 """Copying an image to a host once, under its digest."""
 
+import logging
 import re
 import secrets
 import tarfile
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 from sealbench.hosts.base import Host
 from sealbench.model.quantities import MIB
+
+log = logging.getLogger(__name__)
 
 _PIECE_BYTES = 16 * MIB
 _PIECE_TIMEOUT = 600.0
@@ -22,7 +24,7 @@ mv --no-target-directory copy "$2" || test -e "$2"
 """
 
 
-def copy_once(host: Host, cache: str, path: Path, digest: str, announce: Callable[[str], None]) -> str:
+def copy_once(host: Host, cache: str, path: Path, digest: str) -> str:
     folder = host.script(_FOLDER, cache.removeprefix("~/")).removesuffix("\n")
     copy = f"{folder}/{re.sub(r'[^A-Za-z0-9]', '-', digest)}"
     if host.run(["test", "-e", copy]).ok:
@@ -31,7 +33,7 @@ def copy_once(host: Host, cache: str, path: Path, digest: str, announce: Callabl
     with tempfile.TemporaryFile() as archive, host.spawn(["sleep", "infinity"], remove=draft):
         with tarfile.open(fileobj=archive, mode="w") as tar:
             tar.add(path.resolve(), "copy")
-        announce(f"{archive.tell() / MIB:.1f} MiB")
+        log.info(f"copying {archive.tell() / MIB:.1f} MiB to {host.name}")
         archive.seek(0)
         host.check(["mkdir", draft])
         while piece := archive.read(_PIECE_BYTES):

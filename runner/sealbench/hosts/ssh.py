@@ -1,11 +1,12 @@
 """Another machine, reached through the system's OpenSSH."""
 
+import logging
 import os
 import shlex
 import socket
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +20,8 @@ from sealbench.hosts.speed import Deadline
 from sealbench.model.errors import HostError
 from sealbench.model.hosts import HostEntry
 from sealbench.model.settings import SYSTEM_FOLDERS
+
+log = logging.getLogger(__name__)
 
 # All that the login shell, of whatever kind, ever reads. The command itself follows on standard input.
 _RECEIVE = """sh -c 'read -r size; eval "$(head -c "$size")"'"""
@@ -42,11 +45,12 @@ _TIMEOUTS_TO_COME_BACK = 4
 
 
 class SshHost(Host):
-    def __init__(self, name: str, entry: HostEntry, announce: Callable[[str], None]) -> None:
+    entry: HostEntry
+
+    def __init__(self, name: str, entry: HostEntry) -> None:
         """Connects at its first use. Once a connection is lost, only `recover` makes another."""
         self.name = name
         self.entry = entry
-        self._announce = announce
         self._connection: Connection | None = None
         self._failure: HostError | None = None
         self._copies: dict[str, str] = {}
@@ -66,7 +70,7 @@ class SshHost(Host):
     def recover(self) -> None:
         deadline = 0.0
         if self._connection and self.lost():
-            self._announce(f"{self.lost()}; trying again")
+            log.info(f"{self.lost()}; trying again")
             self._connection.close()
             self._connection = None
             # By then the host has missed its heartbeats, and ended all that the last trial left.
@@ -146,11 +150,8 @@ class SshHost(Host):
         return Process(carrier, dict(os.environ), lifeline)
 
     def stage(self, path: Path, digest: str) -> str:
-        def announce(size: str) -> None:
-            self._announce(f"copying {size} to {self.name}")
-
         if digest not in self._copies:
-            self._copies[digest] = copy_once(self, self.entry.cache, path, digest, announce)
+            self._copies[digest] = copy_once(self, self.entry.cache, path, digest)
         return self._copies[digest]
 
     def connect(self, path: str) -> socket.socket:

@@ -89,4 +89,4 @@ def _toml_hint(text: str, error: str) -> str:
     line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
     if odd := re.search("[\u00a0\u200b\u2018\u2019\u201c\u201d\u2212\ufeff]", line):
         return f"retype the {unicodedata.name(odd[0]).lower()} in {line[:100]!r}"
-    return f"mend {line[:100]!r}"
+    return f"fix {line[:100]!r}"

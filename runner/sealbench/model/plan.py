@@ -145,6 +145,10 @@ class Plan(Strict):
     def overrides_of(self, workload: str) -> Overrides:
         return self.overrides.get(workload, Overrides())
 
+    def suite_of(self, workload: str) -> str | None:
+        """That of its rootfs, where it is not the guests' and the load tools'."""
+        return self.overrides_of(workload).suite or self.suite
+
     def vcpus_of(self, workload: str) -> tuple[int, ...]:
         return self.overrides_of(workload).vcpus or self.vcpus
 

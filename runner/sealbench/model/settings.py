@@ -88,7 +88,7 @@ class Settings(Strict):
         if chosen and not found:
             raise SealbenchError(
                 f"{name} is set to {chosen}, which is not an executable file",
-                f"mend {variable_for(name)} or [programs] in {SETTINGS_FILE}",
+                f"fix {variable_for(name)} or [programs] in {SETTINGS_FILE}",
             )
         return Path(found).absolute() if found else None
 

@@ -6,14 +6,16 @@ from dataclasses import dataclass, replace
 from sealbench.model.errors import SealbenchError, unknown
 from sealbench.model.tees import NO_TEE, REGISTRY, TeeFacts, facts_of
 
-__all__ = ["NO_TEE", "Target", "parse_tee"]
+__all__ = ["NATIVE", "NO_TEE", "Target", "parse_tee"]
 
+# The runtime that every other is compared with.
+NATIVE = "native"
 _WORD = r"[A-Za-z0-9][A-Za-z0-9_.-]*"
 _SYNTAX = re.compile(rf"({_WORD})(?::({_WORD}))?((?:\+{_WORD})*)(?:@({_WORD}))?")
 
 
 def parse_tee(name: str, where: str = "") -> str:
-    tee = NO_TEE if name.lower() == "native" else name.lower()
+    tee = NO_TEE if name.lower() == NATIVE else name.lower()
     if tee != NO_TEE and tee not in REGISTRY:
         raise unknown("TEE", name, [NO_TEE, *REGISTRY], where)
     return tee
@@ -41,6 +43,11 @@ class Target:
     @property
     def confidential(self) -> bool:
         return self.tee != NO_TEE
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether it is a plain, untuned process, on whichever host."""
+        return self == Target(NATIVE, host=self.host)
 
     @property
     def tee_facts(self) -> TeeFacts:

@@ -22,6 +22,8 @@ class TeeFacts:
     name: ClassVar[str] = NO_TEE
     # Whether the host's kernel is inside the trust boundary.
     trusts_host: ClassVar[bool] = True
+    # Whether it protects one process, under a library OS, and not a whole guest.
+    protects_process: ClassVar[bool] = False
     # What it trusts besides the code in the image.
     also_trusts: ClassVar[tuple[str, ...]] = ("the host's kernel, firmware and privileged programs",)
     # Whether the host's kernel keeps a guest's memory itself, outside QEMU's memory backend.

@@ -58,7 +58,7 @@ class Measurement(Stored):
     latency_corrected: bool | None = None
     # (percentile from 0 to 100, seconds), ascending, where the tool gives a distribution.
     latency_percentiles: tuple[tuple[float, float], ...] = ()
-    # Metrics that could not be had, each with its reason.
+    # Metrics that were unavailable, each with its reason.
     absent: dict[str, str] = {}
 
 
@@ -89,7 +89,7 @@ class Trial(Stored):
     workload: str
     category: str = ""
     target: str
-    # Marks the second run of a baseline, which measures the rig's own noise.
+    # Marks the second run of a baseline, which measures the testbed's own noise.
     control: bool = False
     # ISO 8601, UTC.
     started: str = ""

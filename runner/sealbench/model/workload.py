@@ -72,7 +72,7 @@ def _requirement(text: str) -> str:
         wanted = Requirement(text)
     except InvalidRequirement:
         wanted = None
-    # Only a name in the index can be held at a version. A marker would be judged for the wrong machine.
+    # Only a name in the index can be held at a version. A marker would be evaluated for the wrong machine.
     if not wanted or wanted.url or wanted.marker or not text.isprintable():
         raise ValueError(f"'{text}' is not a Python package: write it like 'numpy' or 'numpy==2.2.4'")
     return text

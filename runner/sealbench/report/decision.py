@@ -38,7 +38,7 @@ def decision_section(report: StudyReport) -> ReportSection:
             rows.append((workload, (target, "", "", state, *[""] * (len(_COLUMNS) - 4))))
     lead = (
         f"{wording.OVERHEAD} It is the geometric mean of a workload's headline metrics, its start apart, "
-        "with its 95% interval. Memory is the highest peak, and trusted code leaves out the rig's agent."
+        "with its 95% interval. Memory is the highest peak, and trusted code leaves out the testbed's agent."
     )
     return ReportSection("Decision table", lead, _COLUMNS, grouped(rows), footnotes.lines())
 

@@ -118,7 +118,7 @@ def missing_section(report: StudyReport) -> ReportSection:
 
 
 def remarks_section(report: StudyReport) -> ReportSection:
-    """Forced differences, metrics that could not be had, and the tools' advice."""
+    """Forced differences, metrics that were unavailable, and the tools' advice."""
     shown = {row.cell.figure.metric for row in tabulated(report)}
     found: list[tuple[str, tuple[str, str]]] = []
     valid = (trial for trial in report.trials if trial.valid)

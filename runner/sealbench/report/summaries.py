@@ -81,7 +81,7 @@ def control_section(report: StudyReport) -> ReportSection:
         *(Column("verdict"), Column("detectable", numeric=True), Column("notes")),
     )
     lead = (
-        "The baseline against itself. The smallest detectable difference is the one that this rig, "
+        "The baseline against itself. The smallest detectable difference is the one that this testbed, "
         f"in this many rounds, would find {POWER:.0%} of the time."
     )
     return ReportSection("Control", lead, columns, [Group("", rows)], footnotes.lines())

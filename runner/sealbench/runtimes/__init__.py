@@ -1,29 +1,26 @@
-"""Runtimes: one module a way to package, start and stop a root."""
+"""The runtimes: one package each, behind `base.Runtime`. The modules here are what several of them share."""
 
+from pkgutil import resolve_name
+
+from sealbench.build.builder import Builder
+from sealbench.hosts import Host
 from sealbench.model.errors import SealbenchError, unknown
+from sealbench.model.plan import Plan
 from sealbench.model.target import NO_TEE, Target
 from sealbench.runtimes.base import Runtime
-from sealbench.runtimes.gramine import GramineRuntime
-from sealbench.runtimes.microvm import MicroVm
-from sealbench.runtimes.native import Native
-from sealbench.runtimes.occlum import OcclumRuntime
-from sealbench.runtimes.unikraft import Unikraft
-from sealbench.runtimes.vm import FullVm
 
-RUNTIMES: dict[str, Runtime] = {
-    runtime.name: runtime
-    for runtime in (
-        Native(),
-        MicroVm(),
-        FullVm(),
-        Unikraft(),
-        GramineRuntime(),
-        OcclumRuntime(),
-    )
-}
+REGISTRY = (
+    "sealbench.runtimes.native:Native",
+    "sealbench.runtimes.linux.microvm:MicroVm",
+    "sealbench.runtimes.linux.vm:FullVm",
+    "sealbench.runtimes.unikraft:Unikraft",
+    "sealbench.runtimes.gramine:GramineRuntime",
+    "sealbench.runtimes.occlum:OcclumRuntime",
+)
+RUNTIMES: dict[str, type[Runtime]] = {kind.name: kind for kind in map(resolve_name, REGISTRY)}
 
 
-def runtime_of(target: Target, where: str = "") -> Runtime:
+def runtime_class(target: Target, where: str = "") -> type[Runtime]:
     """The target's runtime, once it is sure that the runtime has that TEE and those tunings."""
     if target.runtime not in RUNTIMES:
         raise unknown("runtime", target.runtime, RUNTIMES, where)
@@ -38,6 +35,10 @@ def runtime_of(target: Target, where: str = "") -> Runtime:
         if tuning not in runtime.tunings:
             raise unknown(f"tuning of {runtime.name}", tuning, runtime.tunings, where)
     return runtime
+
+
+def runtime_for(target: Target, host: Host, builder: Builder, plan: Plan) -> Runtime:
+    return runtime_class(target)(target, host, builder, plan)
 
 
 def all_targets() -> list[Target]:

@@ -3,21 +3,19 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import ClassVar
 
+from sealbench.build.builder import Builder
+from sealbench.build.cache import Image
+from sealbench.build.rootfs import Rootfs
 from sealbench.hosts import Host
-from sealbench.hosts.fleet import HERE, Fleet
-from sealbench.images.builder import Builder
-from sealbench.images.cache import Entry
-from sealbench.images.root import Root
+from sealbench.hosts.cores import Cores
+from sealbench.hosts.network import Network, Port
 from sealbench.model.checks import Check
 from sealbench.model.plan import Plan
-from sealbench.model.settings import Settings
 from sealbench.model.target import Target
 from sealbench.model.workload import Need, Workload
-from sealbench.rig.cores import Cores
-from sealbench.rig.network import Network, Port
 from sealbench.runtimes.instance import Instance
 
 # Names in the folder that a target starts in.
@@ -25,39 +23,6 @@ IMAGE = "image"
 OVERLAY_FOLDER = "overlay"
 
 BASE_ENVIRONMENT = {"PATH": "/usr/bin:/bin", "HOME": "/tmp"}
-
-
-@dataclass(frozen=True)
-class Site:
-    """The machine that targets run on, and the choices that hold for a whole sweep."""
-
-    host: Host
-    builder: Builder
-    plan: Plan
-    fleet: Fleet = field(default_factory=Fleet)
-    # The host's name in the fleet.
-    name: str = HERE
-
-    def root_builder(self, workload: Workload) -> Builder:
-        return self.builder.for_roots(self.plan.overrides_of(workload.name).suite)
-
-    def on(self, name: str) -> "Site":
-        """The same sweep on another of its hosts."""
-        return self if name == self.name else replace(self, host=self.fleet.host(name), name=name)
-
-    @property
-    def client(self) -> "Site":
-        """Where the load for this host's servers comes from."""
-        return self.on(self.fleet.client_of(self.name))
-
-    @property
-    def has_remote_client(self) -> bool:
-        """Whether the load crosses a real network. Otherwise client and target share a private bridge."""
-        return self.fleet.client_of(self.name) != self.name
-
-    @property
-    def settings(self) -> Settings:
-        return self.builder.settings
 
 
 @dataclass(frozen=True)
@@ -90,8 +55,14 @@ class Placement:
     # Files for the root's /run/sealbench, by name.
     overlay: Mapping[str, bytes] = field(default_factory=dict)
 
+    @property
+    def host(self) -> Host:
+        return self.network.switch.host
+
 
 class Runtime(ABC):
+    """An object of this class serves one target on one host."""
+
     name: ClassVar[str]
     # Besides none.
     tees: ClassVar[tuple[str, ...]] = ()
@@ -100,59 +71,65 @@ class Runtime(ABC):
     # Name -> what it does.
     tunings: ClassVar[Mapping[str, str]] = {}
     # What a scenario may need and this runtime does not offer -> the reason.
-    lacks: ClassVar[Mapping[Need, str]] = {}
+    lacks: Mapping[Need, str] = {}
     # Whether `obstacle` has anything to say, and so whether a root must be built to ask.
     inspects_root: ClassVar[bool] = False
     # Seconds that a start usually takes: on hardware, and under emulation.
     start_seconds: ClassVar[tuple[float, float]] = (0.5, 0.5)
 
-    def lacks_on(self, target: Target) -> Mapping[Need, str]:
-        return self.lacks
+    def __init__(self, target: Target, host: Host, builder: Builder, plan: Plan) -> None:
+        self.target, self.host, self.builder, self.plan = target, host, builder, plan
+        self.settings = builder.settings
 
-    def build_checks(self, site: Site, target: Target) -> list[Check]:
+    @property
+    def also_trusts(self) -> tuple[str, ...]:
+        """What the target trusts besides the code in its image."""
+        return self.target.tee_facts.also_trusts
+
+    def build_checks(self) -> list[Check]:
         """What must hold for `package` to work. None of it needs TEE hardware."""
         return []
 
-    def host_checks(self, site: Site, target: Target) -> list[Check]:
-        """What must hold besides for `start` to work, in the order in which to mend it."""
+    def host_checks(self) -> list[Check]:
+        """What must hold besides for `start` to work, in the order in which to fix it."""
         return []
 
-    def refusal(self, site: Site, program: Program) -> str | None:
+    def refusal(self, program: Program) -> str | None:
         """Why this program cannot start on this host, as far as its size and its tunings show."""
         return None
 
-    def obstacle(self, site: Site, root: Root, program: Program) -> str | None:
+    def obstacle(self, root: Rootfs, program: Program) -> str | None:
         """Why this program cannot run here, as far as its command and its root's files show."""
         return None
 
-    def connection_limit(self, site: Site) -> int | None:
+    @property
+    def connection_limit(self) -> int | None:
         return None
 
-    def is_emulated(self, site: Site, target: Target) -> bool:
+    @property
+    def is_emulated(self) -> bool:
         return False
 
-    def programs(self, site: Site, target: Target) -> dict[str, str]:
+    def programs(self) -> dict[str, str]:
         """The version or digest of each installed program that a start uses."""
         return {}
 
-    def trusted_code(self, site: Site, root: Root, program: Program, image: Entry) -> dict[str, int]:
+    def trusted_code(self, root: Rootfs, program: Program, image: Image) -> dict[str, int]:
         """Executable bytes inside the trust boundary: firmware, kernel, system, workload and agent."""
         return {"workload": sum(root.code_bytes.values())}
 
-    def expected_measurements(self, site: Site, program: Program, image: Entry) -> dict[str, str]:
+    def expected_measurements(self, program: Program, image: Image) -> dict[str, str]:
         """What the TEE will measure of this image, by name, where that can be computed."""
         return {}
 
     @abstractmethod
-    def package(self, site: Site, root: Root, program: Program) -> Entry:
+    def package(self, root: Rootfs, program: Program) -> Image:
         """The image: a cached folder with all that `start` needs."""
 
     @abstractmethod
-    def argv(self, site: Site, program: Program, port: Port) -> list[str]:
+    def argv(self, program: Program, port: Port) -> list[str]:
         """The command that starts the target, run in `Placement.folder`. Builds and needs nothing."""
 
     @abstractmethod
-    def start(
-        self, site: Site, program: Program, image: Entry, place: Placement, stop: ExitStack
-    ) -> Instance:
+    def start(self, program: Program, image: Image, place: Placement, stop: ExitStack) -> Instance:
         """Spawn the target, and leave on `stop` all that ends it. `Instance.boot` does the waiting."""

@@ -5,16 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import ClassVar
 
+from sealbench.build.cache import Image
+from sealbench.build.rootfs import Rootfs
 from sealbench.hosts import Process
-from sealbench.images.cache import Entry
-from sealbench.images.root import Root
 from sealbench.model.checks import Check
 from sealbench.model.errors import HostError
 from sealbench.model.quantities import format_size
-from sealbench.model.target import Target
-from sealbench.model.trial import SIMULATED
 from sealbench.model.workload import Need
-from sealbench.runtimes.base import Program, Runtime, Site
+from sealbench.runtimes.base import Program, Runtime
 from sealbench.runtimes.instance import Findings
 from sealbench.runtimes.process import ProcessInstance
 from sealbench.tee import host_checks, sgx
@@ -25,8 +23,9 @@ _SPARE_THREADS = 8
 _MAPPING_POLL = 0.02
 _NO_EDMM, _DROP_EDMM = "this host has no EDMM", "set enclave.edmm = false in the plan"
 
+TRANSITIONS = ("enclave_entries", "enclave_exits", "enclave_async_exits")
 ENCLAVES_LACK: dict[Need, str] = {
-    "links": "an enclave's root has no links",
+    "links": "an enclave's rootfs has no links",
     "disk": "an enclave gets no scratch disk",
     "icmp": "the host's kernel would answer in the enclave's place",
 }
@@ -38,39 +37,25 @@ class EnclaveSize:
     threads: int
     edmm: bool
 
-    @classmethod
-    def of(cls, site: Site, program: Program) -> "EnclaveSize":
-        """The plan's values; otherwise the target's size, or the workload's needs if they are larger."""
-        asked, needed = site.plan.enclave, program.workload.enclave
-        return cls(
-            asked.size or max(needed.size or 0, 1 << (program.memory - 1).bit_length()),
-            asked.threads or max(needed.threads or 0, program.vcpus + _SPARE_THREADS),
-            bool(needed.edmm if asked.edmm is None else asked.edmm),
-        )
-
     def __str__(self) -> str:
         return f"an enclave of {format_size(self.size)} and {self.threads} threads" + (
             ", with EDMM" if self.edmm else ""
         )
 
 
-def _lacks_edmm(site: Site) -> bool:
-    return sgx.capabilities(site.host).edmm is False
-
-
 def dotted(version: Sequence[int]) -> str:
     return ".".join(map(str, version))
 
 
-def glibc_obstacle(root: Root, runtime: str, offered: tuple[int, ...]) -> str | None:
+def glibc_obstacle(root: Rootfs, runtime: str, offered: tuple[int, ...]) -> str | None:
     """For a runtime that puts its own glibc in the place of the root's."""
-    if root.glibc_needed <= offered:
+    if (needed := root.entry.manifest.glibc_needed) <= offered:
         return None
     fitting = next((suite for suite, glibc in _SUITE_GLIBC.items() if glibc <= offered), None)
     remedy = (
         f"take every root from an older Debian with --suite {fitting}" if fitting else f"upgrade {runtime}"
     )
-    return f"it needs glibc {dotted(root.glibc_needed)}, and {runtime} brings {dotted(offered)}: {remedy}"
+    return f"it needs glibc {dotted(needed)}, and {runtime} brings {dotted(offered)}: {remedy}"
 
 
 # Newest first. No program of a suite needs a newer glibc than the suite's own.
@@ -78,23 +63,15 @@ _SUITE_GLIBC = {"trixie": (2, 41), "bookworm": (2, 36), "bullseye": (2, 31)}
 
 
 class EnclaveInstance(ProcessInstance):
-    """The image's manifest holds `enclave`, with `mrenclave` and `debug` once it is signed."""
-
     # A regular expression for the console -> what it means. The first match explains the others.
     causes: ClassVar[Mapping[str, str]] = {}
 
-    def __init__(self, site: Site, process: Process, program: Program, image: Entry) -> None:
-        super().__init__(site.host, process)
-        self.site = site
-        self.program = program
-        self.enclave = dict(image.manifest["enclave"])
-        self._deadline = site.host.deadline(site.plan.start_timeout)
+    def __init__(self, runtime: Runtime, process: Process, program: Program, image: Image) -> None:
+        super().__init__(runtime.host, process)
+        self.settings, self.program, self.image = runtime.settings, program, image
+        self.enclave = image.manifest.enclave
+        self._deadline = self.host.deadline(runtime.plan.start_timeout)
         self._mapped: Evidence | None = None
-
-    @property
-    def is_simulated(self) -> bool:
-        """Whether software stands in for SGX's instructions."""
-        return False
 
     def diagnose(self) -> str | None:
         return next((cause for pattern, cause in self.causes.items() if self.console.find(pattern)), None)
@@ -113,11 +90,11 @@ class EnclaveInstance(ProcessInstance):
         return None
 
     def findings(self) -> Findings:
-        findings = Findings(flags=[SIMULATED] if self.is_simulated else [], details={"enclave": self.enclave})
+        findings = Findings(details={"enclave": self.enclave})
         if self._mapped:
             findings.details[sgx.Sgx.name] = asdict(sgx.capabilities(self.host))
             evidence = self._evidence([], self.quote()).model_copy(update={"mappings": self._mapped.mappings})
-            findings.add_evidence(evidence, self.site.settings)
+            findings.add_evidence(evidence, self.settings)
         return findings
 
     def _evidence(self, pids: list[int], quote: sgx.Quote | None) -> Evidence:
@@ -129,19 +106,31 @@ class EnclaveRuntime(Runtime):
     tees: ClassVar[tuple[str, ...]] = (sgx.Sgx.name,)
     inspects_root = True
 
-    def host_checks(self, site: Site, target: Target) -> list[Check]:
-        if not target.confidential:
+    def size(self, program: Program) -> EnclaveSize:
+        """The plan's values; otherwise the target's size, or the workload's needs if they are larger."""
+        asked, needed = self.plan.enclave, program.workload.enclave
+        return EnclaveSize(
+            asked.size or max(needed.size or 0, 1 << (program.memory - 1).bit_length()),
+            asked.threads or max(needed.threads or 0, program.vcpus + _SPARE_THREADS),
+            bool(needed.edmm if asked.edmm is None else asked.edmm),
+        )
+
+    def _lacks_edmm(self) -> bool:
+        return sgx.capabilities(self.host).edmm is False
+
+    def host_checks(self) -> list[Check]:
+        if not self.target.confidential:
             return []
-        checks = host_checks.checks(site.host, site.settings, target.tee)
-        if site.plan.enclave.edmm and _lacks_edmm(site):
+        checks = host_checks.checks(self.host, self.settings, self.target.tee)
+        if self.plan.enclave.edmm and self._lacks_edmm():
             checks.append(Check("EDMM", False, _NO_EDMM, _DROP_EDMM))
         return checks
 
-    def refusal(self, site: Site, program: Program) -> str | None:
+    def refusal(self, program: Program) -> str | None:
         # A workload can ask for EDMM itself, which the checks of a target cannot know.
-        asked = program.target.confidential and EnclaveSize.of(site, program).edmm
-        return f"{_NO_EDMM}: {_DROP_EDMM}" if asked and _lacks_edmm(site) else None
+        asked = self.target.confidential and self.size(program).edmm
+        return f"{_NO_EDMM}: {_DROP_EDMM}" if asked and self._lacks_edmm() else None
 
-    def expected_measurements(self, site: Site, program: Program, image: Entry) -> dict[str, str]:
-        enclave = image.manifest["enclave"]
+    def expected_measurements(self, program: Program, image: Image) -> dict[str, str]:
+        enclave = image.manifest.enclave
         return {key: enclave[key] for key in ("mrenclave", "mrsigner") if key in enclave}

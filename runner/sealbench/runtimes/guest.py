@@ -2,23 +2,25 @@
 
 import time
 from abc import abstractmethod
-from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from typing import ClassVar
 
+from sealbench.build.cache import Image
+from sealbench.build.rootfs import Rootfs
+from sealbench.build.trusted_code import firmware_code_bytes
+from sealbench.hosts.cores import allocate, cpu_list, pinned_to
+from sealbench.hosts.network import CLIENT_PORT, Port, tap_check
+from sealbench.hosts.topology import read_topology
 from sealbench.hosts.usage import Task, Usage, read_tasks, usage_of
-from sealbench.images.cache import Entry
 from sealbench.model.checks import Check
 from sealbench.model.errors import HostError
-from sealbench.model.settings import Settings
-from sealbench.model.target import Target
 from sealbench.qemu.argv import HASHES_FILE, Guest, Platform, qemu_argv
 from sealbench.qemu.installation import describe_platform
 from sealbench.qemu.machine import Machine
-from sealbench.rig.cores import allocate, cpu_list, pinned_to
-from sealbench.rig.network import CLIENT_PORT, Port, tap_check
-from sealbench.rig.topology import read_topology
-from sealbench.runtimes.base import Placement, Program, Runtime, Site
+from sealbench.runtimes.base import Placement, Program, Runtime
+from sealbench.runtimes.counter import Counter
+from sealbench.runtimes.guest_counters import KvmStatistics, ThreadTimes
 from sealbench.runtimes.instance import Findings, Instance
 from sealbench.runtimes.tunings import Context, Running, Tuning, tunings_of
 from sealbench.tee.attestation.collect import guest_evidence, monitor_evidence
@@ -33,32 +35,22 @@ UEFI = "uefi"
 UEFI_TUNING = {UEFI: "boot through OVMF, as a confidential guest does"}
 
 
-def spawn_qemu(site: Site, platform: Platform, guest: Guest, place: Placement, stop: ExitStack) -> Machine:
+def spawn_qemu(platform: Platform, guest: Guest, place: Placement, stop: ExitStack) -> Machine:
     stop.enter_context(place.network.tap(place.port, guest.queues))
     prefix = [*place.network.switch.enter, *pinned_to(place.cores.work + place.cores.io)]
-    return stop.enter_context(Machine.start(site.host, [*prefix, *qemu_argv(platform, guest)], place.folder))
-
-
-def take_control(machine: Machine, place: Placement) -> None:
-    machine.connect(place.deadline)
-    machine.pin(place.cores.work, cpu_list(place.cores.io))
+    return stop.enter_context(Machine.start(place.host, [*prefix, *qemu_argv(platform, guest)], place.folder))
 
 
 class GuestInstance(Instance):
-    # These are set by GuestRuntime.start.
-    settings: Settings
-    guest: Guest
-    tunings: Sequence[Tuning] = ()
-    launch_digest = ""
-    twin_differences: Sequence[str] = ()
-
-    def __init__(self, machine: Machine, platform: Platform, program: Program, place: Placement) -> None:
+    def __init__(
+        self, runtime: "GuestRuntime", machine: Machine, guest: Guest, program: Program, place: Placement
+    ) -> None:
         super().__init__(machine.host, machine.process)
-        self.machine = machine
-        self.platform = platform
-        self.program = program
-        self.place = place
-        self.accelerator = platform.accelerator
+        self.runtime, self.machine, self.guest = runtime, machine, guest
+        self.program, self.place = program, place
+        self.platform, self.settings = runtime.platform, runtime.settings
+        self.accelerator = self.platform.accelerator
+        self.launch_digest = ""
         # time.monotonic() when QEMU first answered, which it does once the guest runs.
         self.powered_on = self.started
         # Those of vhost's workers that are processes of their own.
@@ -96,11 +88,15 @@ class GuestInstance(Instance):
     def usage(self) -> Usage:
         return usage_of(self.host, self.tasks())
 
+    def counters(self) -> list[Counter]:
+        statistics = KvmStatistics(self.machine.qmp, self.accelerator, self.program.target.tee)
+        return [statistics, ThreadTimes(self)]
+
     def findings(self) -> Findings:
         findings = Findings(
             details={"guest_cpu": self.platform.cpu, "firmware": self.platform.firmware or "SeaBIOS"}
         )
-        for tuning in self.tunings:
+        for tuning in self.runtime.chosen_tunings:
             if fault := tuning.fault(Running(self.guest, self.machine, self.shell)):
                 findings.problems.append(f"the tuning {tuning.name} did not take effect: {fault}")
         if self.guest.prealloc and self.platform.prealloc:
@@ -109,7 +105,7 @@ class GuestInstance(Instance):
             )
         if self.program.target.confidential:
             findings.add_evidence(self._evidence(), self.settings)
-            findings.twin_differences += self.twin_differences
+            findings.twin_differences += self.runtime.twin_differences(self.guest)
         return findings
 
     def _evidence(self) -> Evidence:
@@ -123,12 +119,19 @@ class GuestRuntime(Runtime):
     tees = tuple(tee.name for tee in vm_tees())
     # Whether QEMU is given a Linux kernel. Otherwise the firmware must be able to boot a disk.
     boots_linux: ClassVar[bool] = False
+    instance_class: ClassVar[type[GuestInstance]] = GuestInstance
 
-    def uses_uefi(self, site: Site, target: Target) -> bool:
-        return UEFI in target.tunings or target.confidential
+    @property
+    def also_trusts(self) -> tuple[str, ...]:
+        return (*super().also_trusts, *([] if self.target.confidential else ["QEMU"]))
 
-    def _demands(self, site: Site, target: Target) -> dict[str, bool]:
-        uefi = self.uses_uefi(site, target)
+    @property
+    def uses_uefi(self) -> bool:
+        return UEFI in self.target.tunings or self.target.confidential
+
+    @property
+    def _demands(self) -> dict[str, bool]:
+        uefi = self.uses_uefi
         return {
             "uefi": uefi,
             "twin": uefi or self.boots_linux,
@@ -136,72 +139,72 @@ class GuestRuntime(Runtime):
             "is_target": True,
         }
 
-    def platform(self, site: Site, target: Target) -> Platform:
-        return choose_platform(site.host, site.settings, target.tee, **self._demands(site, target))
+    @cached_property
+    def platform(self) -> Platform:
+        return choose_platform(self.host, self.settings, self.target.tee, **self._demands)
 
-    def host_checks(self, site: Site, target: Target) -> list[Check]:
-        checks = platform_checks(site.host, site.settings, target.tee, **self._demands(site, target))
-        for tuning in self._tunings(site, target):
+    def host_checks(self) -> list[Check]:
+        checks = platform_checks(self.host, self.settings, self.target.tee, **self._demands)
+        for tuning in self.chosen_tunings:
             if refusal := tuning.refusal():
                 checks.append(Check(tuning.name, False, f"no {tuning.name}, as {refusal[0]}", refusal[1]))
-        return [*checks, tap_check(site.host)]
+        return [*checks, tap_check(self.host)]
 
-    def _tunings(self, site: Site, target: Target) -> list[Tuning]:
-        if not target.tunings:
+    @cached_property
+    def chosen_tunings(self) -> list[Tuning]:
+        if not self.target.tunings:
             return []
-        return tunings_of(Context(site.host, site.plan, target, self.platform(site, target)))
+        return tunings_of(Context(self.host, self.plan, self.target, self.platform))
 
-    def tuned_guest(self, site: Site, program: Program, port: Port, cpus: tuple[int, ...] = ()) -> Guest:
+    def tuned_guest(self, program: Program, port: Port, cpus: tuple[int, ...] = ()) -> Guest:
         """Without `cpus`, for the cores that the first guest of a trial gets."""
-        guest = self.guest(site, program, port)
-        for tuning in self._tunings(site, program.target):
-            cpus = cpus or allocate(read_topology(site.host), program.vcpus, 0).target.work
+        guest = self.guest(program, port)
+        for tuning in self.chosen_tunings:
+            cpus = cpus or allocate(read_topology(self.host), program.vcpus, 0).target.work
             guest = tuning.apply(guest, cpus)
         return guest
 
-    def expected_measurements(self, site: Site, program: Program, image: Entry) -> dict[str, str]:
-        if not program.target.confidential:
+    def expected_measurements(self, program: Program, image: Image) -> dict[str, str]:
+        if not self.target.confidential:
             return {}
         # Any port will do: the network is no part of what is measured.
-        guest = self.tuned_guest(site, program, CLIENT_PORT)
-        tee = find_vm_tee(program.target.tee)
-        stack = stack_for(site.host, site.settings, tee, boots_linux=self.boots_linux)
-        return tee.expected_measurements(site.host, stack, guest, image.path)
+        guest = self.tuned_guest(program, CLIENT_PORT)
+        tee = find_vm_tee(self.target.tee)
+        stack = stack_for(self.host, self.settings, tee, boots_linux=self.boots_linux)
+        return tee.expected_measurements(self.host, stack, guest, image.path)
 
-    def _twin_differences(self, site: Site, target: Target, guest: Guest) -> list[str]:
-        if not target.confidential:
-            return []
-        platforms = self.platform(site, target), self.platform(site, target.twin)
-        return differences(site.host, find_vm_tee(target.tee), guest, *platforms)
+    def twin_differences(self, guest: Guest) -> list[str]:
+        twin = type(self)(self.target.twin, self.host, self.builder, self.plan)
+        return differences(self.host, find_vm_tee(self.target.tee), guest, self.platform, twin.platform)
 
-    def is_emulated(self, site: Site, target: Target) -> bool:
-        return self.platform(site, target).accelerator == "tcg"
+    def trusted_code(self, root: Rootfs, program: Program, image: Image) -> dict[str, int]:
+        firmware = firmware_code_bytes(self.builder.cache, self.host, self.platform)
+        return {"firmware": firmware, **self.system_code(image), **super().trusted_code(root, program, image)}
 
-    def programs(self, site: Site, target: Target) -> dict[str, str]:
-        return describe_platform(site.host, self.platform(site, target))
+    @property
+    def is_emulated(self) -> bool:
+        return self.platform.accelerator == "tcg"
 
-    def argv(self, site: Site, program: Program, port: Port) -> list[str]:
-        return qemu_argv(self.platform(site, program.target), self.tuned_guest(site, program, port))
+    def programs(self) -> dict[str, str]:
+        return describe_platform(self.host, self.platform)
 
-    def start(
-        self, site: Site, program: Program, image: Entry, place: Placement, stop: ExitStack
-    ) -> Instance:
-        platform, tunings = self.platform(site, program.target), self._tunings(site, program.target)
-        guest = self.tuned_guest(site, program, place.port, place.cores.work)
-        expected = self.expected_measurements(site, program, image)
-        unlike_twin = self._twin_differences(site, program.target, guest)
-        if platform.hashes_address:
-            site.host.put(f"{place.folder}/{HASHES_FILE}", kernel_hashes(guest, image.path))
-        instance = self.instance(spawn_qemu(site, platform, guest, place, stop), platform, program, place)
-        instance.settings, instance.launch_digest = site.settings, expected.get("launch_digest", "")
-        instance.guest, instance.tunings, instance.twin_differences = guest, tunings, unlike_twin
+    def argv(self, program: Program, port: Port) -> list[str]:
+        return qemu_argv(self.platform, self.tuned_guest(program, port))
+
+    def start(self, program: Program, image: Image, place: Placement, stop: ExitStack) -> GuestInstance:
+        guest = self.tuned_guest(program, place.port, place.cores.work)
+        expected = self.expected_measurements(program, image)
+        if self.platform.hashes_address:
+            self.host.put(f"{place.folder}/{HASHES_FILE}", kernel_hashes(guest, image.path))
+        machine = spawn_qemu(self.platform, guest, place, stop)
+        instance = self.instance_class(self, machine, guest, program, place)
+        instance.launch_digest = expected.get("launch_digest", "")
         return instance
 
     @abstractmethod
-    def guest(self, site: Site, program: Program, port: Port) -> Guest:
+    def guest(self, program: Program, port: Port) -> Guest:
         """The guest before the tunings of `runtimes.tunings`."""
 
     @abstractmethod
-    def instance(
-        self, machine: Machine, platform: Platform, program: Program, place: Placement
-    ) -> GuestInstance: ...
+    def system_code(self, image: Image) -> dict[str, int]:
+        """The trusted code between the firmware and the workload."""

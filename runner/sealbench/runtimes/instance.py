@@ -11,6 +11,7 @@ from sealbench.hosts.console import Console
 from sealbench.hosts.usage import Task, Usage
 from sealbench.model.settings import Settings
 from sealbench.model.trial import DEBUG, EvidenceLevel, Sample
+from sealbench.runtimes.counter import Counter
 from sealbench.tee.evidence import Evidence
 
 BOOT_PHASES = ("boot_qemu", "boot_firmware", "boot_kernel", "boot_workload")
@@ -52,6 +53,8 @@ class Instance(ABC):
     accelerator = ""
     # Runs further commands inside, where the runtime offers that.
     shell: Shell | None = None
+    # Why the host's figure for its memory would mislead, if it would.
+    hidden_memory = ""
     # CPU time that went into booting before the program itself was started.
     cpu_seconds_before_program = 0.0
 
@@ -97,6 +100,10 @@ class Instance(ABC):
     @abstractmethod
     def usage(self) -> Usage:
         """CPU time and peak memory since the start, as the host sees them."""
+
+    def counters(self) -> list[Counter]:
+        """Those that cost next to nothing. Those that take longest to start come first."""
+        return []
 
     def finish_job(self) -> str | None:
         """After a job's end marker: wait for its exit where the runtime shows one, and give any fault."""

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from sealbench.hosts import Process
+from sealbench.hosts.cores import pinned_to
 from sealbench.hosts.usage import Task, Usage, process_tree, usage_of
-from sealbench.rig.cores import pinned_to
-from sealbench.runtimes.base import Placement, Site
+from sealbench.runtimes.base import Placement
 from sealbench.runtimes.instance import Instance
 from sealbench.runtimes.launcher import exit_on, job_exit_fault
 
@@ -15,13 +15,13 @@ _LAUNCHER_PROCESSES = 2
 
 
 def spawn_on_bridge(
-    site: Site, argv: Sequence[str], place: Placement, stop: ExitStack, *, with_io_core: bool = False
+    argv: Sequence[str], place: Placement, stop: ExitStack, *, with_io_core: bool = False
 ) -> Process:
     """`with_io_core` adds the core that a guest's QEMU would get for its own threads."""
     cpus = place.cores.work + (place.cores.io if with_io_core else ())
     namespace = stop.enter_context(place.network.veth(place.port))
     prefix = [*namespace.enter, *pinned_to(cpus), "env", f"--chdir={place.folder}"]
-    return stop.enter_context(site.host.spawn([*prefix, *argv]))
+    return stop.enter_context(place.host.spawn([*prefix, *argv]))
 
 
 class ProcessInstance(Instance):

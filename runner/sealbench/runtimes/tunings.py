@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from sealbench.hosts import Host, Shell
+from sealbench.hosts.topology import memory_nodes, nodes_of
 from sealbench.model.plan import Plan
 from sealbench.model.quantities import GIB, KIB, MIB, format_size
 from sealbench.model.target import Target
 from sealbench.qemu.argv import NIC_BACKEND, Guest, Platform
 from sealbench.qemu.machine import Machine
-from sealbench.rig.topology import memory_nodes, nodes_of
 from sealbench.runtimes import bounce
 from sealbench.tee.twin import EAGER_ACCEPT
 

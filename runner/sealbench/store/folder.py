@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -169,3 +170,8 @@ def newest_sweep(parent: Path = DEFAULT_PARENT) -> Path:
             f"there is no sweep in {parent}/", "run `runner sweep`, or name a results folder"
         )
     return max(created, key=lambda path: (created[path], path.name))
+
+
+def file_name(text: str) -> str:
+    """A name that every file system takes."""
+    return re.sub(r"[^A-Za-z0-9_.=+-]+", "_", text)[:120]

@@ -1,1 +1,1 @@
-"""A sweep: its order, the life of each trial, and stopping."""
+"""A sweep: preparing it, its rounds, stopping and resuming."""

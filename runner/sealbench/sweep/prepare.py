@@ -1,5 +1,6 @@
 """Before a sweep's first trial: refuse what cannot run, build the rest, and write down the conditions."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -7,72 +8,73 @@ from dataclasses import dataclass
 from pydantic import JsonValue
 
 from sealbench import __version__
+from sealbench.build.rootfs import Rootfs
+from sealbench.hosts import Host
+from sealbench.hosts.quiet import quiet_host
 from sealbench.model.errors import SealbenchError
+from sealbench.model.plan import Plan
+from sealbench.model.settings import Settings
 from sealbench.model.trial import SweepRecord
-from sealbench.rig.quiet import quiet_host
-from sealbench.runtimes.base import Site
+from sealbench.plan.availability import Availability, Selection, first_failure
+from sealbench.plan.cells import Cell, tools_of, with_controls
+from sealbench.plan.request import Request
 from sealbench.store import timestamp
-from sealbench.sweep.availability import Availability, Selection, first_failure
-from sealbench.sweep.bench import Packaged
-from sealbench.sweep.cells import Cell, with_controls
-from sealbench.sweep.client import Client, client_checks
-from sealbench.sweep.probe import Question
 from sealbench.sweep.provenance import provenance
-from sealbench.sweep.request import Request
-from sealbench.sweep.twins import twin_checks
+from sealbench.testbed.client import client_vm_checks
+from sealbench.testbed.cloud_twin import twin_checks
+from sealbench.testbed.testbed import Testbed
+from sealbench.trial.attempt import Packaged
+from sealbench.trial.probe import ProbeRequest
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Prepared:
-    site: Site
+    plan: Plan
     packaged: list[Packaged]
-    # By the name of the host whose servers it drives.
-    clients: dict[str, Client]
+    testbeds: dict[Host, Testbed]
     record: SweepRecord
 
 
 def prepare(request: Request, command: Sequence[str], *, skip_unavailable: bool) -> Prepared:
-    site = request.site
-    availability = Availability(site)
-    must_all_run = bool(site.plan.targets) and not skip_unavailable
+    plan, builder = request.plan, request.builder
+    availability = Availability(builder, plan)
     # First without building anything, so that a refusal comes at once.
     for inspect_roots in (False, True):
         selection = availability.select(request.cells, inspect_roots=inspect_roots)
-        _refuse_if_needed(site, selection, must_all_run)
-    cells = with_controls(selection.runnable) if site.plan.control else selection.runnable
-    packaged = [_package(availability, cell) for cell in cells]
-    clients = {
-        name: Client(site.on(name), tools_of([cell for cell in cells if cell.target.host == name]))
-        for name in dict.fromkeys(cell.target.host for cell in cells)
+        _refuse_gaps(selection, must_all_run=bool(plan.targets) and not skip_unavailable)
+        for host in dict.fromkeys(cell.host for cell in selection.runnable if cell.workload.server):
+            _check_client(host, plan, builder.settings)
+    cells = with_controls(selection.runnable) if plan.control else selection.runnable
+    packaged = [_package(cell, availability.root(cell.workload)) for cell in cells]
+    testbeds = {
+        host: Testbed(host, builder, plan, tools_of(cell for cell in cells if cell.host is host))
+        for host in dict.fromkeys(cell.host for cell in cells)
     }
-    for check in (check for name in clients for check in twin_checks(site.on(name)) if not check.ok):
-        site.builder.cache.announce(f"warning: {check}")
+    for check in (check for host in testbeds for check in twin_checks(host) if not check.ok):
+        log.warning(check)
     with ExitStack() as tuned:
         # The record describes the hosts as the trials will find them.
-        for name in clients if site.plan.tune_host else ():
-            tuned.enter_context(quiet_host(site.on(name).host))
+        for host in testbeds if plan.tune_host else ():
+            tuned.enter_context(quiet_host(host))
         found = {
-            "provenance": provenance(site, packaged, clients),
+            "provenance": provenance(request, packaged, testbeds.values()),
             "unavailable": selection.gaps,
         }
-    return Prepared(site, packaged, clients, new_record(request, command).model_copy(update=found))
+    return Prepared(plan, packaged, testbeds, new_record(request, command).model_copy(update=found))
 
 
 def new_record(request: Request, command: Sequence[str]) -> SweepRecord:
-    site = request.site
     return SweepRecord(
         sealbench_version=__version__,
         created=timestamp(),
         command=tuple(command),
         seed=request.seed,
-        plan=site.plan.model_dump(mode="json") | _resolved_names(request.cells),
+        plan=request.plan.model_dump(mode="json") | _resolved_names(request.cells),
         workload_folders={name: str(folder) for name, folder in request.named_folders.items()},
-        hosts_file=site.fleet.file and str(site.fleet.file),
+        hosts_file=request.fleet.file and str(request.fleet.file),
     )
-
-
-def tools_of(cells: Sequence[Cell]) -> set[str]:
-    return {step.tool.name for cell in cells for step in cell.steps if step.tool}
 
 
 def _resolved_names(cells: Sequence[Cell]) -> dict[str, JsonValue]:
@@ -82,7 +84,7 @@ def _resolved_names(cells: Sequence[Cell]) -> dict[str, JsonValue]:
     }
 
 
-def _refuse_if_needed(site: Site, selection: Selection, must_all_run: bool) -> None:
+def _refuse_gaps(selection: Selection, *, must_all_run: bool) -> None:
     if selection.refused and (must_all_run or not selection.runnable):
         workloads: dict[tuple[str, str], list[str]] = {}
         for gap in selection.refused:
@@ -94,29 +96,29 @@ def _refuse_if_needed(site: Site, selection: Selection, must_all_run: bool) -> N
         raise SealbenchError("\n".join(lines), hint)
     if not selection.runnable:
         raise SealbenchError("the plan has nothing to run", "see `runner list`")
-    names = dict.fromkeys(cell.target.host for cell in selection.runnable if cell.workload.server)
-    serving = [site.on(name) for name in names]
-    if site.plan.guests > 1 and any(each.has_remote_client for each in serving):
+
+
+def _check_client(host: Host, plan: Plan, settings: Settings) -> None:
+    if plan.guests > 1 and host.has_remote_client:
         raise SealbenchError(
             "a server on another host has one address, so it cannot have several guests",
             "make that host its own client in the hosts file, or remove `guests` from the plan",
         )
-    for each in serving:
-        if not each.has_remote_client and (why := first_failure(client_checks(each))):
-            where = f" on {each.name}" if each.name else ""
-            raise SealbenchError(f"the client VM cannot run{where}: {why}", "or use --client host")
+    in_vm = plan.client.kind == "vm" and not host.has_remote_client
+    if in_vm and (why := first_failure(client_vm_checks(host, settings))):
+        where = f" on {host.name}" if host.name else ""
+        raise SealbenchError(f"the client VM cannot run{where}: {why}", "or use --client host")
 
 
-def _package(availability: Availability, cell: Cell) -> Packaged:
-    site, root = availability.site.on(cell.target.host), availability.root(cell.workload)
+def _package(cell: Cell, root: Rootfs) -> Packaged:
     if server := cell.workload.server:
         for probe in (server.probe, *(step.scenario.probe for step in cell.steps)):
-            Question.for_server(server, probe, root)
-    images = tuple(cell.runtime.package(site, root, program) for program in cell.programs)
+            ProbeRequest.for_server(server, probe, root)
+    images = tuple(cell.runtime.package(root, program) for program in cell.programs)
     try:
-        trusted_code = cell.runtime.trusted_code(site, root, cell.programs[0], images[0])
+        trusted_code = cell.runtime.trusted_code(root, cell.programs[0], images[0])
     except SealbenchError as error:
         # No total is better than one that lacks a part, and the sweep does not depend on it.
-        site.builder.cache.announce(f"warning: no trusted-code figure for {cell.target}: {error.message}")
+        log.warning(f"no trusted-code figure for {cell.target}: {error.message}")
         trusted_code = {}
     return Packaged(cell, root, images, trusted_code)

@@ -1,50 +1,56 @@
 """What a sweep ran on and with."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 from pydantic import JsonValue
 
+from sealbench.build.digests import data_digest
+from sealbench.hosts import Host
 from sealbench.hosts.machine import describe_machine
-from sealbench.images.digests import data_digest
+from sealbench.model.hosts import HostEntry
+from sealbench.model.plan import Plan
 from sealbench.model.workload import Workload
-from sealbench.runtimes.base import Site
-from sealbench.sweep.bench import Packaged
-from sealbench.sweep.client import Client
+from sealbench.plan.request import Request
+from sealbench.testbed.testbed import Testbed
+from sealbench.trial.attempt import Packaged
 
 
 def provenance(
-    site: Site, packaged: Sequence[Packaged], clients: Mapping[str, Client]
+    request: Request, packaged: Sequence[Packaged], testbeds: Collection[Testbed]
 ) -> dict[str, JsonValue]:
+    plan, suite, clients = request.plan, request.builder.archive.suite, [each.client for each in testbeds]
     programs: dict[str, JsonValue] = {}
     images: dict[str, JsonValue] = {}
-    for client in clients.values():
+    for client in clients:
         programs |= {name: tool.version for name, tool in client.tools.items()}
-        programs |= {name + _where(client.site.name): version for name, version in client.programs().items()}
-        images |= {"client" + _where(client.site.name): client.image.digest} if client.image else {}
+        programs |= {name + _where(client.host.name): version for name, version in client.programs().items()}
+        images |= {"client" + _where(client.host.name): client.image.digest} if client.image else {}
     roots: dict[str, JsonValue] = {}
     descriptions: dict[str, JsonValue] = {}
     for each in packaged:
         cell, packages = each.cell, each.root.entry.packages
-        used = cell.runtime.programs(site.on(cell.target.host), cell.target)
+        used = cell.runtime.programs()
         programs |= {name + _where(cell.target.host): version for name, version in used.items()}
         roots[cell.workload.name] = {
             "digest": each.root.digest,
-            "suite": site.root_builder(cell.workload).archive.suite,
+            "suite": plan.suite_of(cell.workload.name) or suite,
             "packages": {
                 name: packages[name]["version"] for name in cell.workload.root.packages if name in packages
             },
-            "compiler": (each.root.entry.manifest["toolchain"] or {}).get("compiler"),
+            "compiler": (each.root.entry.manifest.toolchain or {}).get("compiler"),
         }
-        descriptions[cell.workload.name] = _description_digest(site, cell.workload)
+        descriptions[cell.workload.name] = _description_digest(plan, cell.workload)
         images[f"{cell.workload.name} {cell.target}{cell.size_suffix}"] = each.images[0].digest
-        if kernel := each.images[0].manifest.get("kernel"):
+        if kernel := each.images[0].manifest.kernel:
             programs[f"kernel of {cell.target}"] = kernel
-    names = dict.fromkeys([*clients, *(client.site.name for client in clients.values() if client.tools)])
-    hosts: dict[str, JsonValue] = {name: _remote_host(site.on(name)) for name in names if name}
+    used_hosts = [*(each.host for each in testbeds), *(each.host for each in clients if each.tools)]
+    hosts: dict[str, JsonValue] = {
+        host.name: _remote_host(host, host.entry) for host in dict.fromkeys(used_hosts) if host.entry
+    }
     return {
-        "host": describe_machine(site.host),
+        "host": describe_machine(request.fleet.local),
         **({"hosts": hosts} if hosts else {}),
-        "suite": site.builder.archive.suite,
+        "suite": suite,
         "programs": programs,
         "roots": roots,
         "images": images,
@@ -56,14 +62,13 @@ def _where(host: str) -> str:
     return f" on {host}" if host else ""
 
 
-def _remote_host(site: Site) -> dict[str, JsonValue]:
+def _remote_host(host: Host, entry: HostEntry) -> dict[str, JsonValue]:
     """Without how to log in, which may change and is nobody else's business."""
-    entry = site.fleet.entries[site.name]
     chosen = entry.model_dump(include={"bridge", "client", "twin", "dollars_per_hour"}, exclude_none=True)
-    return {"host": describe_machine(site.host), **chosen}
+    return {"host": describe_machine(host), **chosen}
 
 
-def _description_digest(site: Site, workload: Workload) -> str:
+def _description_digest(plan: Plan, workload: Workload) -> str:
     """Of all that decides what a trial does, besides the bytes of its root."""
-    plan = site.plan.model_dump(mode="json", exclude={"workloads", "targets", "seed"})
-    return data_digest([workload.model_dump(mode="json", exclude={"folder", "root"}), plan])
+    rest = plan.model_dump(mode="json", exclude={"workloads", "targets", "seed"})
+    return data_digest([workload.model_dump(mode="json", exclude={"folder", "root"}), rest])

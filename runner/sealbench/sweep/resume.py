@@ -1,25 +1,22 @@
 """Taking up a sweep from its folder, if nothing that its figures depend on has changed."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 from sealbench.analysis.changes import provenance_changes
 from sealbench.model.documents import validate
 from sealbench.model.errors import SealbenchError
 from sealbench.model.plan import Plan
+from sealbench.plan.request import Request
 from sealbench.store import ResultsFolder
 from sealbench.store.folder import RECORD_FILE
 from sealbench.sweep.prepare import Prepared, prepare
-from sealbench.sweep.request import Request, local_site
 
 # Linux reports a few pages more or less from one boot to the next.
 _MAY_CHANGE = ("host.memory",)
 _MOST_CHANGES_SHOWN = 10
 
 
-def stored_request(
-    folder: ResultsFolder, announce: Callable[[str], None], hosts: Path | None = None
-) -> Request:
+def stored_request(folder: ResultsFolder, hosts: Path | None = None) -> Request:
     record, where = folder.read_record(), str(folder.path / RECORD_FILE)
     if not record.plan:
         raise SealbenchError(
@@ -30,16 +27,13 @@ def stored_request(
         update={"workloads": tuple(record.workload_folders.get(name, name) for name in plan.workloads)}
     )
     hosts = hosts or (Path(record.hosts_file) if record.hosts_file else None)
-    site = local_site(plan, announce=announce, hosts=hosts)
-    return Request.of(site, lambda key: f"{where}: plan.{key}")
+    return Request.of(plan, lambda key: f"{where}: plan.{key}", hosts=hosts)
 
 
-def prepare_again(
-    folder: ResultsFolder, announce: Callable[[str], None], hosts: Path | None = None
-) -> Prepared:
-    record, request = folder.read_record(), stored_request(folder, announce, hosts)
+def prepare_again(folder: ResultsFolder, hosts: Path | None = None) -> Prepared:
+    record, request = folder.read_record(), stored_request(folder, hosts)
     used = record.provenance.get("hosts")
-    for name, host in request.site.fleet.remote.items():
+    for name, host in request.fleet.remote.items():
         if isinstance(used, dict) and name in used:
             host.recover()
     prepared = prepare(request, record.command, skip_unavailable=True)

@@ -1,5 +1,6 @@
 """Running a sweep's rounds, and storing each trial as it ends."""
 
+import logging
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -8,24 +9,23 @@ from typing import Protocol
 
 from sealbench.model.errors import SealbenchError
 from sealbench.model.trial import Gap, Trial
+from sealbench.plan.cells import Cell
+from sealbench.plan.schedule import Slot, TimeLeft, estimate_seconds, schedule
 from sealbench.store import ResultsFolder
-from sealbench.sweep.cells import Cell
-from sealbench.sweep.client_size import ClientSize
-from sealbench.sweep.lanes import run_lanes, split_into_lanes
+from sealbench.sweep.parallel import independent_queues, run_in_parallel
 from sealbench.sweep.pilot.runs import size_client
 from sealbench.sweep.pilot.stored import PILOT_FOLDER, keep_size, read_size
 from sealbench.sweep.prepare import Prepared
-from sealbench.sweep.schedule import Slot, TimeLeft, estimate_seconds, schedule
-from sealbench.sweep.station import Station
-from sealbench.sweep.trial import run_trial
+from sealbench.testbed.client_size import ClientSize
+from sealbench.trial.run import run_trial
+
+log = logging.getLogger(__name__)
 
 # Invalid trials in a row after which a cell gets no more of the sweep's time.
 PATIENCE = 3
 
 
 class Observer(Protocol):
-    def say(self, message: str) -> None: ...
-
     def trial_starts(self, slot: Slot, total: int, seconds_left: float) -> None: ...
 
     def trial_ended(self, slot: Slot, trial: Trial) -> None: ...
@@ -44,18 +44,12 @@ class Sweep:
     whole: ResultsFolder | None = None
 
     def __post_init__(self) -> None:
-        self._plan = self.prepared.site.plan
+        self._plan = self.prepared.plan
         self._cells = [each.cell for each in self.prepared.packaged]
-        self._time_left = TimeLeft(
-            [estimate_seconds(self.prepared.site.on(cell.target.host), cell) for cell in self._cells]
-        )
+        self._time_left = TimeLeft([estimate_seconds(cell, self._plan) for cell in self._cells])
         self._failures_in_a_row = [0] * len(self._cells)
-        self._stations = {
-            name: Station(self.prepared.site.on(name), client)
-            for name, client in self.prepared.clients.items()
-        }
-        # Held by whichever lane reads or changes what the sweep has done so far.
-        self._books = threading.Lock()
+        # Held by whichever thread reads or changes what the sweep has done so far.
+        self._lock = threading.Lock()
         # Each slot's newest trial.
         self.outcomes: list[Trial] = []
 
@@ -67,10 +61,10 @@ class Sweep:
             if self._run_slots(first, 0) and plan.most_rounds > plan.rounds:
                 self._run_slots(schedule(self._cells, self._rounds_after(first), seed), len(first))
         finally:
-            # Kept for good: a lane that is still running must not store a trial whose rig was taken away.
-            self._books.acquire()
-            for station in self._stations.values():
-                station.close()
+            # Kept for good, so that no thread stores a trial whose testbed was taken away.
+            self._lock.acquire()
+            for testbed in self.prepared.testbeds.values():
+                testbed.close()
 
     def _choose_client(self) -> ClientSize:
         if not any(cell.workload.server for cell in self._cells):
@@ -84,7 +78,7 @@ class Sweep:
                 "restore it from a copy, or run a new sweep",
             )
         raw = self.folder.path / PILOT_FOLDER
-        return keep_size(whole, size_client(self._stations, self.prepared.packaged, raw, self.observer.say))
+        return keep_size(whole, size_client(self.prepared.testbeds, self.prepared.packaged, raw))
 
     def _run_slots(self, slots: Sequence[Slot], first: int) -> bool:
         """False when the plan's time ran out."""
@@ -92,17 +86,16 @@ class Sweep:
         for (round, _), members in groupby(slots[first:], lambda slot: (slot.round, slot.group)):
             # Only between rounds, so that no trial loses its partner.
             if last_round not in (None, round) and self._is_out_of_time():
-                self.observer.say(f"max_time has passed: stopping before round {round}")
+                log.info(f"max_time has passed: stopping before round {round}")
                 return False
             last_round = round
             if self.only_round in (None, round):
-                lanes = split_into_lanes(self.prepared.site, list(members))
-                run_lanes(lanes, lambda slot: self._settle(slot, slots))
+                run_in_parallel(independent_queues(list(members)), lambda slot: self._settle(slot, slots))
         return True
 
     def _settle(self, slot: Slot, slots: Sequence[Slot]) -> None:
         """Run the slot's trial, unless it is stored or its cell has been given up."""
-        with self._books:
+        with self._lock:
             slot, stored = self._next_attempt(slot)
             hopeless = self._failures_in_a_row[slot.position] >= PATIENCE
             if stored and (stored.valid or not self.retry_failed or hopeless):
@@ -113,9 +106,9 @@ class Sweep:
                 return
             coming = (each for each in slots[slot.number - 1 :] if self.only_round in (None, each.round))
             self.observer.trial_starts(slot, len(slots), self._time_left.of(each.position for each in coming))
-        station, packaged = self._stations[slot.cell.target.host], self.prepared.packaged[slot.position]
-        trial = run_trial(station, packaged, slot, self._client_size, self.folder.fresh_raw(slot.id))
-        with self._books:
+        testbed, packaged = self.prepared.testbeds[slot.cell.host], self.prepared.packaged[slot.position]
+        trial = run_trial(testbed, packaged, slot, self._client_size, self.folder.fresh_raw(slot.id))
+        with self._lock:
             self.folder.append([trial])
             self.trials[trial.id] = trial
             self.observer.trial_ended(slot, trial)
@@ -143,7 +136,7 @@ class Sweep:
         gap = _given_up(slot.cell)
         record = self.folder.read_record()
         if gap not in record.unavailable:
-            self.observer.say(f"{gap.workload} on {gap.target}: {gap.reason}")
+            log.info(f"{gap.workload} on {gap.target}: {gap.reason}")
             self.folder.write_record(record.model_copy(update={"unavailable": (*record.unavailable, gap)}))
 
     def _rounds_after(self, first: Sequence[Slot]) -> list[int]:
@@ -159,7 +152,7 @@ class Sweep:
         )
         for (workload, target), count in needed.items():
             if count > plan.max_rounds:
-                self.observer.say(f"{workload} on {target} needs {count} rounds, and gets max_rounds")
+                log.info(f"{workload} on {target} needs {count} rounds, and gets max_rounds")
         counts = [needed.get((cell.workload.name, str(cell.target)), 0) for cell in self._cells]
         return [min(plan.max_rounds, max(plan.rounds, count)) for count in counts]
 

@@ -25,7 +25,7 @@ class EvidenceError(Exception):
 
 
 class UnavailableError(Exception):
-    """Certificates cannot be had now, which says nothing against the report."""
+    """Certificates are unavailable now, which says nothing against the report."""
 
 
 def fresh_nonce() -> bytes:
@@ -55,7 +55,7 @@ class Evidence(Stored):
     signed_for_debug: bool = False
     # How long the report took, by the clock of whoever asked for it.
     seconds: float | None = None
-    # Why something could not be collected, and why a report's certificates could not be had.
+    # Why something could not be collected, and why a report's certificates were unavailable.
     failure: str = ""
     unverified: str = ""
     files: dict[str, bytes] = Field(default={}, exclude=True)

@@ -29,6 +29,7 @@ class Sgx(Tee):
     name = "sgx"
     title = "SGX"
     trusts_host = False
+    protects_process = True
     also_trusts = ("the SGX microcode", "Intel's architectural enclaves")
     hides_cpu_counters = True
     certificate_setting = "intel_pcs"

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sealbench.hosts import Host
-from sealbench.images.qemu_install import Installation, installed
 from sealbench.model.settings import Settings
 from sealbench.qemu import capabilities
 from sealbench.qemu.installation import QEMU
+from sealbench.qemu.unpack import Installation, installed
 from sealbench.tee.firmware import Firmware, inspect
 from sealbench.tee.host_facts import HostFacts
 

@@ -1,4 +1,4 @@
-"""The contract that every load tool meets: command, parse, judge."""
+"""The contract that every load tool meets: command, parse, check."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -17,7 +17,7 @@ _STARTS_IN_A_PAUSE = 35
 
 
 class ToolParameters(Strict):
-    """What the rig must know of any tool's run."""
+    """What the testbed must know of any tool's run."""
 
     @property
     def uses_tls(self) -> bool:
@@ -132,7 +132,7 @@ Run = tuple[Reading, ...]
 class Format:
     """An output that `runner import` and a job's `output` read."""
 
-    # Gives this tool's runs in a text, judged, each reading with its scenario named: none where the
+    # Gives this tool's runs in a text, checked, each reading with its scenario named: none where the
     # text is another tool's. Raises UnreadableError for a report of its own that is damaged.
     read: Callable[[str], list[Run]]
     # Used when --workload is not given.
@@ -163,5 +163,5 @@ class Tool(ABC, Generic[Parameters]):
         """Fill caches and warm up, then give the run to measure. Raises TrialError on failure."""
 
     @abstractmethod
-    def judge(self, done: Completed, endpoint: Endpoint, parameters: Parameters) -> Reading:
+    def check_run(self, done: Completed, endpoint: Endpoint, parameters: Parameters) -> Reading:
         """Parse and check the measured run. Never raises, whatever the tool printed."""

@@ -20,7 +20,7 @@ STALL_SHARE = 0.4
 
 
 def assess(figures: Figures, tool: str) -> Reading:
-    """Judge one run by what its own output shows."""
+    """Check one run by what its own output shows."""
     faults = [*_failed_requests(figures), *_misses(figures), *_impossible(figures)]
     overload = (*figures.overload, *_overload(figures))
     if figures.latency_cap and not overload:

@@ -136,7 +136,7 @@ class CheckedTool(Tool[Parameters]):
     chatter: ClassVar[re.Pattern[str] | None] = None
 
     def only_reading(self, done: Completed, read: Callable[[str], list[Run]]) -> Reading:
-        """The run as `runner import` would judge its output, and the tool's complaints besides."""
+        """The run as `runner import` would check its output, and the tool's complaints besides."""
         reading = only_reading(done.text, self.name, read)
         complaints = tuple(self._complaints(done))
         return replace(reading, problems=reading.problems + complaints)
@@ -179,7 +179,7 @@ class LoadTool(CheckedTool[Load]):
     def estimate(self, parameters: Load) -> float:
         return parameters.runs * (math.ceil(parameters.warmup) + parameters.duration)
 
-    def judge(self, done: Completed, endpoint: Endpoint, parameters: Load) -> Reading:
+    def check_run(self, done: Completed, endpoint: Endpoint, parameters: Load) -> Reading:
         complaints = list(self._complaints(done))
         try:
             figures = self.read(done, parameters)

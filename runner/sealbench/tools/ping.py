@@ -91,7 +91,7 @@ class Ping(CheckedTool[PingParameters]):
         self.rehearse(run, "warm-up", self._invocation(endpoint, parameters, "-c3", "-w10"))
         return self._invocation(endpoint, parameters, f"-c{parameters.count}")
 
-    def judge(self, done: Completed, endpoint: Endpoint, parameters: PingParameters) -> Reading:
+    def check_run(self, done: Completed, endpoint: Endpoint, parameters: PingParameters) -> Reading:
         return self.only_reading(done, read_ping)
 
     def _invocation(self, endpoint: Endpoint, parameters: PingParameters, *limits: str) -> Invocation:

@@ -125,7 +125,7 @@ def trusted_code(report: StudyReport, workload: str, palette: Palette) -> Iterat
     if len(points) < 2:
         return
     caption = (
-        "Lower left is better. Trusted code is the executable bytes that the target brings, the rig's agent "
+        "Lower left is better. Trusted code is the executable bytes that the target brings, the agent "
         "apart; without a TEE the host is trusted too. Bars are 95% intervals; a hollow mark has no verdict."
     )
     flags = [flag for each, _, _ in points for flag in each.flags]

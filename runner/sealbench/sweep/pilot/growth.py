@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from sealbench.sweep.client_size import ClientSize
-from sealbench.sweep.load.bottleneck import Sides
+from sealbench.testbed.client_size import ClientSize
 from sealbench.tools.base import ToolParameters
+from sealbench.trial.load.bottleneck import Sides
 
 # The share of a CPU from which a thread gets help. Well below the share at which a trial is client-bound,
 # since a server that has warmed up is faster than in the pilot.

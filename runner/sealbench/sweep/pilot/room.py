@@ -1,19 +1,18 @@
 """The room that a sweep's hosts have for the client."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
-from sealbench.rig.topology import read_topology
-from sealbench.sweep.client import Client
+from sealbench.hosts.topology import read_topology
+from sealbench.model.plan import Plan
 from sealbench.sweep.pilot.growth import Room
+from sealbench.testbed.client import Client
 
 
-def find_room(clients: Iterable[Client], server_vcpus: int) -> Room:
+def find_room(clients: Sequence[Client], plan: Plan, server_vcpus: int) -> Room:
     """The least that any host has, since all get the same client."""
-    clients = list(clients)
-    plan = clients[0].site.plan
     guests = [client for client in clients if client.image]
     queues = (plan.client.queues or 1) if guests else 0
-    spare = min(_spare_cores(client, queues, server_vcpus) for client in clients)
+    spare = min(_spare_cores(client, queues, plan.guests * (server_vcpus + 1)) for client in clients)
     vcpus = None
     if any(client.emulated for client in guests):
         # One thread emulates all its vCPUs.
@@ -30,9 +29,9 @@ def find_room(clients: Iterable[Client], server_vcpus: int) -> Room:
     )
 
 
-def _spare_cores(client: Client, queues: int, server_vcpus: int) -> int:
-    plan, cores = client.site.plan, len(read_topology(client.site.host))
+def _spare_cores(client: Client, queues: int, taken: int) -> int:
+    cores = len(read_topology(client.host))
     if client.on_bridge:
-        return max(0, cores - plan.guests * (server_vcpus + 1))
+        return max(0, cores - taken)
     # A client on a host of its own has all its cores, and needs none for queues.
     return cores + queues

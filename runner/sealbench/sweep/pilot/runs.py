@@ -1,51 +1,54 @@
 """Running the pilot: each server is started once, and briefly gets each of its loads."""
 
+import logging
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from sealbench.hosts import Host
+from sealbench.hosts.network import Port
 from sealbench.model.errors import HostError, TrialError
-from sealbench.rig.network import Port
-from sealbench.sweep.bench import Attempt, Packaged
-from sealbench.sweep.cells import Cell
-from sealbench.sweep.client_size import ClientSize, load_name
-from sealbench.sweep.load.bottleneck import Sides
-from sealbench.sweep.load.scenarios import Scenarios
-from sealbench.sweep.path import open_path
+from sealbench.plan.cells import Cell
+from sealbench.plan.steps import Step
+from sealbench.store.folder import file_name
 from sealbench.sweep.pilot.growth import Load, Room, first_size, grow
 from sealbench.sweep.pilot.room import find_room
-from sealbench.sweep.record import Record, file_name
-from sealbench.sweep.server import serving
-from sealbench.sweep.station import Station
-from sealbench.sweep.steps import Step
-from sealbench.sweep.twins import twin_of
+from sealbench.testbed.client_size import ClientSize
+from sealbench.testbed.cloud_twin import twin_of
+from sealbench.testbed.testbed import Testbed
+from sealbench.trial.attempt import Attempt, Packaged
+from sealbench.trial.load.bottleneck import Sides
+from sealbench.trial.load.scenarios import Scenarios
+from sealbench.trial.network_path import open_path
+from sealbench.trial.record import Record
+from sealbench.trial.server import serving
+
+log = logging.getLogger(__name__)
 
 
-def size_client(
-    stations: Mapping[str, Station], packaged: Sequence[Packaged], raw: Path, say: Callable[[str], None]
-) -> ClientSize:
+def size_client(testbeds: Mapping[Host, Testbed], packaged: Sequence[Packaged], raw: Path) -> ClientSize:
     """A target that fails here is passed over. Its trials will say why."""
     servers = [each for each in packaged if each.cell.workload.server]
-    hosts = dict.fromkeys(each.cell.target.host for each in servers)
-    room = find_room((stations[name].client for name in hosts), max(each.cell.vcpus for each in servers))
+    used = list(dict.fromkeys(testbeds[each.cell.host] for each in servers))
+    room = find_room([each.client for each in used], used[0].plan, max(each.cell.vcpus for each in servers))
     loads = {load.name: load for each in servers for load, _ in _loads(each.cell)}
     pilot = _Pilot(room, first_size(room, list(loads.values())))
-    tried = list(_worth_trying(servers, stations)) if room.can_grow else []
+    tried = list(_worth_trying(servers)) if room.can_grow else []
     for number, each in enumerate(tried, 1):
         cell = each.cell
-        say(f"pilot {number}/{len(tried)}: sizing the client for {cell.workload.name} on {cell.target}")
+        log.info(f"pilot {number}/{len(tried)}: sizing the client for {cell.workload.name} on {cell.target}")
         folder = raw / file_name(f"{number}-{cell.workload.name}-{cell.target}")
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         try:
             # Addresses from the end of the range, since the trials take theirs from its start.
-            pilot.try_on(stations[cell.target.host], each, Port.for_trial(-number), Record(folder, ""))
+            pilot.try_on(testbeds[cell.host], each, Port.for_trial(-number), Record(folder, ""))
         except (HostError, TrialError) as error:
-            say(f"warning: the pilot goes on without {cell.target}: {str(error).splitlines()[0]}")
+            log.warning(f"the pilot goes on without {cell.target}: {str(error).splitlines()[0]}")
     if tried:
-        say(_summary(pilot.size, servers))
+        log.info(_summary(pilot.size, servers))
     return pilot.size
 
 
@@ -54,42 +57,42 @@ class _Pilot:
     room: Room
     size: ClientSize
 
-    def try_on(self, station: Station, packaged: Packaged, port: Port, record: Record) -> None:
+    def try_on(self, testbed: Testbed, packaged: Packaged, port: Port, record: Record) -> None:
         cell, server = packaged.cell, packaged.cell.workload.server
         assert server
-        bench = station.bench(cell, self.size)
-        attempt = Attempt(bench, packaged, bench.port(port, cell), record)
+        testbed.ensure_up(cell.workload, self.size)
+        attempt = Attempt(testbed, packaged, testbed.port(port, cell.workload), record)
         with open_path(attempt, server), serving(attempt, server) as scenarios:
             for load, step in _loads(cell):
                 grow(self.size, self.room, load, partial(self._run, scenarios, step))
 
     def _run(self, scenarios: Scenarios, step: Step, size: ClientSize) -> Sides | None:
         attempt = scenarios.attempt
-        bench = replace(attempt.bench, client_size=size)
-        bench.start_client(attempt.cell)
+        attempt.testbed.client_size = size
+        attempt.start_client()
         # Only now, so that a client that cannot start is not chosen.
         self.size = size
-        parameters = size.parameters(attempt.cell, step).for_pilot()
+        parameters = size.parameters(attempt.cell.load_name(step), step.tool_parameters).for_pilot()
         if parameters is None:
             return None
         label = f"{step.name[:70]}.workers={parameters.workers}.queues={size.queues}"
-        return replace(scenarios, attempt=replace(attempt, bench=bench)).sides(step, parameters, label)
+        return scenarios.sides(step, parameters, label)
 
 
 def _loads(cell: Cell) -> Iterator[tuple[Load, Step]]:
     """A curve climbs, so its last point speaks for it."""
-    for name, step in {load_name(cell, step): step for step in cell.steps}.items():
+    for name, step in {cell.load_name(step): step for step in cell.steps}.items():
         yield Load(name, step.tool_parameters), step
 
 
-def _worth_trying(servers: Sequence[Packaged], stations: Mapping[str, Station]) -> Iterator[Packaged]:
+def _worth_trying(servers: Sequence[Packaged]) -> Iterator[Packaged]:
     """Each target at its largest size. A TEE makes no server faster than its twin, and is slow to boot."""
     largest = {
         (each.cell.workload.name, each.cell.target): each
         for each in sorted(servers, key=lambda each: (each.cell.vcpus, each.cell.memory))
     }
     for (workload, target), each in largest.items():
-        twin = twin_of(stations[target.host].site, target) or target.twin
+        twin = twin_of(each.cell.runtime) or target.twin
         has_twin = twin != target and (workload, twin) in largest
         if not has_twin and any(step.tool_parameters.for_pilot() for step in each.cell.steps):
             yield each

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from sealbench.model.errors import SealbenchError
-from sealbench.sweep.client_size import ClientSize
+from sealbench.testbed.client_size import ClientSize
 
 PILOT_FOLDER = "pilot"
 _FILE = "client.json"

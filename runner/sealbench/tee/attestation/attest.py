@@ -1,12 +1,12 @@
-"""The last step of a confidential trial: complete its evidence and judge it."""
+"""The last step of a confidential trial: complete its evidence and verify it."""
 
 import time
 from dataclasses import dataclass
 
 from sealbench.model.trial import Sample
 from sealbench.tee import find_tee
-from sealbench.tee.attestation.judge import Finding, judge
 from sealbench.tee.attestation.vendors import Vendors
+from sealbench.tee.attestation.verify import Finding, verify_evidence
 from sealbench.tee.evidence import REPORT, Evidence, EvidenceError, UnavailableError
 
 
@@ -21,7 +21,7 @@ class Attestation:
 def attest(evidence: Evidence, vendors: Vendors) -> Attestation:
     complete = _with_certificates(evidence, vendors)
     began = time.perf_counter()
-    finding = judge(complete)
+    finding = verify_evidence(complete)
     seconds = {
         "attestation_time": evidence.seconds if finding.level else None,
         "verification_time": time.perf_counter() - began if finding.level == "attested" else None,

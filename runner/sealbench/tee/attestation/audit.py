@@ -9,7 +9,7 @@ from sealbench.model.errors import SealbenchError
 from sealbench.model.target import NO_TEE, Target
 from sealbench.model.trial import DEBUG, IMPORTED, Trial
 from sealbench.store.folder import Results
-from sealbench.tee.attestation.judge import Finding, judge
+from sealbench.tee.attestation.verify import Finding, verify_evidence
 from sealbench.tee.evidence import RECORD, Evidence, EvidenceError
 
 # A trial's length comes from a monotonic clock and its evidence's time from the wall clock.
@@ -57,7 +57,7 @@ def _examine(trial: Trial, raw: Path, nonces: dict[str, str]) -> Finding:
             _check_belongs(trial, evidence, nonces)
         except EvidenceError as error:
             return Finding(None, str(error))
-        findings.append(judge(evidence))
+        findings.append(verify_evidence(evidence))
     weakest = min(findings, key=lambda each: (None, "reported", "attested").index(each.level))
     if weakest.problem:
         return weakest

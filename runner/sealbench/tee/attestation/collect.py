@@ -44,7 +44,7 @@ def guest_evidence(
     monitor: Monitor | None = None,
     expected_measurement: str = "",
 ) -> Evidence:
-    """Evidence from inside a Linux guest, as root. What cannot be had is recorded as its `failure`."""
+    """Evidence from inside a Linux guest, as root. What is unavailable is recorded as its `failure`."""
     seen: dict[str, Any] = {"expected_measurement": expected_measurement}
     try:
         wanted = re.compile(rf"Memory Encryption|\b({tee.title.replace('-', '|')})\b", re.IGNORECASE)

@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
+from sealbench.build.cache import Cache
+from sealbench.build.compiler import own_programs
 from sealbench.hosts import Shell
-from sealbench.images.cache import Cache, Facts
-from sealbench.images.compiler import compile_program, toolchain
-from sealbench.images.digests import file_digest
 from sealbench.model.errors import SealbenchError
 from sealbench.model.settings import Settings
 from sealbench.tee.evidence import Claims, EvidenceError
@@ -29,13 +28,8 @@ def fetch(shell: Shell, settings: Settings, nonce: bytes) -> bytes:
 
 
 def _program(settings: Settings) -> bytes:
-    def build(folder: Path) -> Facts:
-        compile_program(SOURCE.parent, [SOURCE.name], ["-Wall", "-Wextra"], folder / SOURCE.stem)
-        return {}
-
     try:
-        inputs = {"source": file_digest(SOURCE), "toolchain": toolchain()}
-        return (Cache(settings.cache).obtain("programs", inputs, build).path / SOURCE.stem).read_bytes()
+        return (own_programs(Cache(settings.cache), SOURCE.parent).path / SOURCE.stem).read_bytes()
     except SealbenchError as error:
         raise EvidenceError(
             f"the guest gives no quote, and cannot be asked for a TD report: {error}"

@@ -55,7 +55,7 @@ class Iperf3(CheckedTool[Iperf3Parameters]):
         time.sleep(_REOPEN_SECONDS)
         return _invocation(endpoint, parameters, parameters.duration)
 
-    def judge(self, done: Completed, endpoint: Endpoint, parameters: Iperf3Parameters) -> Reading:
+    def check_run(self, done: Completed, endpoint: Endpoint, parameters: Iperf3Parameters) -> Reading:
         reading = self.only_reading(done, read_iperf3)
         return replace(reading, problems=(*reading.problems, *wrong_clock(reading.seconds, done, endpoint)))
 

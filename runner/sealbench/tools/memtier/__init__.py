@@ -46,7 +46,7 @@ class Memtier(LoadTool[MemtierParameters]):
         return _load(endpoint, parameters, parameters.duration)
 
     def read(self, done: Completed, parameters: MemtierParameters) -> Figures:
-        # Only the progress lines give the count of requests. The rest of standard error is judged apart.
+        # Only the progress lines give the count of requests. The rest of standard error is checked apart.
         progress = [line for line in done.error_text.splitlines() if self.chatter.match(line)]
         tables = read_tables("\n".join([*progress, done.text]))
         if len(tables) != 1:

@@ -1,0 +1,62 @@
+"""C sources, compiled to static position-independent programs that every runtime can load."""
+
+import shlex
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from sealbench.build.builder import Builder
+from sealbench.build.cache import Cache, Entry
+from sealbench.build.commands import build_command
+from sealbench.build.digests import file_digest
+from sealbench.hosts import Host
+
+_OWN_SOURCES = Path(__file__).parent / "programs"
+_FLAGS = ("-O2", "-static-pie", "-pthread", "-s")
+
+
+@cache
+def toolchain() -> dict[str, str]:
+    """What identifies the compiler and the C library that it links in."""
+    libc = Path(build_command("cc", "-print-file-name=libc.a").strip())
+    version = build_command("cc", "--version").splitlines()[0]
+    return {"compiler": version, "libc": file_digest(libc) if libc.exists() else ""}
+
+
+def _cc(folder: Path, sources: Sequence[str], *options: str | Path) -> str:
+    files = [source if source.startswith("/") else f"./{source}" for source in sources]
+    hint = f"fix the sources in {folder}; the package libc6-dev must be installed"
+    return build_command("cc", *_FLAGS, *files, *options, cwd=folder, hint=hint)
+
+
+def compile_program(folder: Path, sources: Sequence[str], flags: Sequence[str], output: Path) -> None:
+    output.parent.mkdir(parents=True, exist_ok=True)
+    _cc(folder, sources, *flags, "-lm", "-o", output)
+
+
+def included_files(folder: Path, sources: Sequence[str], flags: Sequence[str]) -> list[str]:
+    """The sources themselves and their headers, apart from the system's."""
+    rules = _cc(folder, sources, *flags, "-MM").replace("\\\n", " ")
+    return sorted({word for word in shlex.split(rules) if (folder / word).is_file()})
+
+
+def own_programs(cache: Cache, folder: Path) -> Entry:
+    """A program from each C file of a folder."""
+    sources = sorted(folder.glob("*.c"))
+
+    def build(entry: Path) -> None:
+        for source in sources:
+            compile_program(folder, [source.name], ["-Wall", "-Wextra"], entry / source.stem)
+
+    return cache.obtain("programs", {"sources": list(map(file_digest, sources)), **toolchain()}, build)
+
+
+def launch_and_probe(builder: Builder) -> Entry:
+    """`launch` and `probe`."""
+    return own_programs(builder.cache, _OWN_SOURCES)
+
+
+def stage_helper(cache: Cache, host: Host, name: str) -> str:
+    """The path on the host of a program that looks at it, and is in no image."""
+    entry = own_programs(cache, _OWN_SOURCES.with_name("helpers"))
+    return f"{host.stage(entry.path, entry.digest)}/{name}"

@@ -1,0 +1,198 @@
+"""A workload's root file system (rootfs): the one folder that every runtime packages."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sealbench.build.builder import Builder
+from sealbench.build.cache import Entry, Manifest
+from sealbench.build.compiler import compile_program, included_files, toolchain
+from sealbench.build.debian import describe
+from sealbench.build.digests import file_digest, folder_digest, is_executable
+from sealbench.build.elf import Elf, newest_glibc
+from sealbench.build.full_rootfs import add_links, copy_full_rootfs, describe_programs
+from sealbench.build.generated import generate
+from sealbench.build.minimal_rootfs import LIBRARY_FOLDER, MinimalRootfs, inside, place
+from sealbench.build.python_packages import add_python, install_wheels
+from sealbench.build.sources import build_dependencies, source_package
+from sealbench.build.supplied import Supplied, find_supplied, with_libraries
+from sealbench.model.errors import SealbenchError
+from sealbench.model.workload import OVERLAY, SCRATCH, RootSpec
+
+MOUNT_POINTS = ("/dev", "/proc", "/tmp", OVERLAY)
+_BASE_FILES = {
+    "/etc/passwd": "root:x:0:0::/tmp:/bin/false\nnobody:x:65534:65534::/tmp:/bin/false\n",
+    "/etc/group": "root:x:0:\nnogroup:x:65534:\n",
+    "/etc/hosts": "127.0.0.1 localhost\n",
+    "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+}
+
+
+class RootfsManifest(Manifest, frozen=True):
+    root_digest: str
+    # The newest glibc that anything in it, other than glibc itself, asks for.
+    glibc_needed: tuple[int, ...]
+    # Programs that load only at a fixed address.
+    not_pie: list[str]
+    code_bytes: dict[str, int]
+    # The digests of the user's own programs and their libraries, by path.
+    supplied: dict[str, dict[str, Any]]
+    toolchain: dict[str, str] | None
+
+
+@dataclass(frozen=True)
+class Rootfs:
+    entry: Entry[RootfsManifest]
+
+    @property
+    def path(self) -> Path:
+        return self.entry.path / "root"
+
+    @property
+    def digest(self) -> str:
+        return self.entry.manifest.root_digest
+
+    @property
+    def code_bytes(self) -> dict[str, int]:
+        return self.entry.manifest.code_bytes
+
+    def file(self, path: str) -> Path:
+        return inside(self.path, path)
+
+
+def build_rootfs(builder: Builder, spec: RootSpec, folder: Path, name: str) -> Rootfs:
+    """`folder` holds the files and sources that `spec` names."""
+    supplied = {
+        path: with_libraries(find_supplied(program, folder, builder.settings))
+        for path, program in spec.programs.items()
+    }
+    files = _own_files(spec.files | spec.suite_files.get(builder.archive.suite, {}), folder)
+    sources = {path: source_package(builder.archive, source) for path, source in spec.sources.items()}
+    for_building = build_dependencies(builder.archive, spec.build_dependencies)
+    implied = [*(["libc6"] if supplied else []), *(["libstdc++6"] if spec.wheels else [])]
+    packages = builder.archive.resolve([*spec.packages, *for_building, *implied])
+    wheels = install_wheels(builder, spec.wheels, packages)
+    fingerprints = {path: _fingerprint(program) for path, program in supplied.items()}
+    inputs = {
+        "spec": spec.model_dump(exclude={"programs"}),
+        "packages": describe(packages),
+        "files": {path: [file_digest(file), is_executable(file)] for path, file in files.items()},
+        "supplied": fingerprints,
+        "sources": [toolchain(), _source_digests(spec, folder)] if spec.compile else None,
+        "source_packages": {path: source.digest for path, source in sources.items()},
+        "wheels": wheels and wheels.digest,
+    }
+
+    def build(entry: Path) -> RootfsManifest:
+        root = entry / "root"
+        _add_skeleton(root)
+        with builder.cache.workspace(entry / "tree") as tree:
+            builder.archive.extract(packages, tree)
+            minimal = MinimalRootfs(tree, root)
+            if spec.whole:
+                copy_full_rootfs(tree, root, spec.links)
+            else:
+                add_links(tree, spec.links)
+            for path, source in sources.items():
+                for file in (source.path / "files").iterdir():
+                    place(file, inside(root, f"{path}/{file.name}"))
+            for pattern in spec.keep:
+                if not minimal.keep(pattern):
+                    raise SealbenchError(
+                        f"{folder}: root.keep: no package has {pattern}", "fix the path or root.packages"
+                    )
+            for pattern in spec.keep_if_present:
+                minimal.keep(pattern)
+            for path, file in files.items():
+                place(file, inside(root, path))
+            _add_made_files(spec, folder, root)
+            for path, program in supplied.items():
+                _add_supplied(program, root, path)
+            elves = describe_programs(root) if spec.whole else minimal.add_libraries()
+            elves |= (
+                add_python(builder.cache, wheels, minimal)
+                if any(each.name == "python3" for each in packages)
+                else {}
+            )
+        _check_symbol_versions(elves, builder.archive.suite)
+        listed = describe(packages) | {
+            key: each
+            for one in filter(None, [*sources.values(), wheels])
+            for key, each in one.packages.items()
+        }
+        outside_glibc = [elf for elf in elves.values() if not newest_glibc(elf.versions_defined)]
+        return RootfsManifest(
+            root_digest=folder_digest(root),
+            packages=listed,
+            glibc_needed=newest_glibc([each for elf in outside_glibc for _, each in elf.versions_needed]),
+            not_pie=[path for path, elf in elves.items() if not elf.relocatable],
+            code_bytes={path: elf.code_bytes for path, elf in elves.items()},
+            supplied=fingerprints,
+            toolchain=toolchain() if spec.compile else None,
+        )
+
+    return Rootfs(builder.cache.obtain("roots", inputs, build, RootfsManifest, label=f"the rootfs of {name}"))
+
+
+def _own_files(named: Mapping[str, str], folder: Path) -> dict[str, Path]:
+    files: dict[str, Path] = {}
+    for path, name in named.items():
+        source = folder / name
+        if source.is_dir():
+            below = sorted(file for file in source.rglob("*") if file.is_file())
+            files |= {f"{path}/{file.relative_to(source)}": file for file in below}
+        elif source.is_file():
+            files[path] = source
+        else:
+            raise SealbenchError(f"{source} does not exist", "fix its name in root.files")
+    return files
+
+
+def _source_digests(spec: RootSpec, folder: Path) -> dict[str, str]:
+    """Every source, and every file that the compiler says they include."""
+    sources: dict[tuple[str, ...], set[str]] = {}
+    for program in spec.compile.values():
+        sources.setdefault(program.flags, set()).update(program.sources)
+    names = [
+        name for flags, group in sources.items() for name in included_files(folder, sorted(group), flags)
+    ]
+    return {name: file_digest(folder / name) for name in names}
+
+
+def _fingerprint(program: Supplied) -> dict[str, object]:
+    libraries = {name: file_digest(file) for name, file in program.libraries.items()}
+    return {"digest": file_digest(program.program), "libraries": libraries}
+
+
+def _add_skeleton(root: Path) -> None:
+    for path in (*MOUNT_POINTS, SCRATCH, "/etc"):
+        inside(root, path).mkdir(parents=True)
+    for path, text in _BASE_FILES.items():
+        inside(root, path).write_text(text)
+
+
+def _add_made_files(spec: RootSpec, folder: Path, root: Path) -> None:
+    for path, data in spec.generated.items():
+        inside(root, path).parent.mkdir(parents=True, exist_ok=True)
+        inside(root, path).write_bytes(generate(path, data))
+    for path, program in spec.compile.items():
+        compile_program(folder, program.sources, program.flags, inside(root, path))
+
+
+def _add_supplied(program: Supplied, root: Path, path: str) -> None:
+    place(program.program, inside(root, path))
+    inside(root, path).chmod(0o755)
+    for name, library in program.libraries.items():
+        place(library, inside(root, f"{LIBRARY_FOLDER}/{name}"))
+
+
+def _check_symbol_versions(elves: Mapping[str, Elf], suite: str) -> None:
+    defined = {Path(path).name: elf.versions_defined for path, elf in elves.items()}
+    for path, elf in elves.items():
+        for library, version in elf.versions_needed:
+            if defined.get(library) and version not in defined[library]:
+                raise SealbenchError(
+                    f"{path} needs {version}, which {library} in this rootfs lacks",
+                    f"supply a program built for Debian {suite}, or set `suite` to a newer one",
+                )

@@ -1,0 +1,1 @@
+"""What a command does, where that is not a sweep or a report."""

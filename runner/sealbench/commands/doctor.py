@@ -1,0 +1,140 @@
+"""Every check of this machine and of other hosts, for `runner doctor`."""
+
+from dataclasses import dataclass, replace
+
+from sealbench.build.builder import Builder
+from sealbench.build.commands import BUILD_PROGRAMS
+from sealbench.commands.tee_doctor import tee_checks
+from sealbench.hosts import Host, LocalHost
+from sealbench.hosts.cores import allocate
+from sealbench.hosts.fleet import Fleet
+from sealbench.hosts.network import namespace_check
+from sealbench.hosts.topology import read_topology
+from sealbench.model.checks import Check
+from sealbench.model.errors import HostError
+from sealbench.model.plan import Plan
+from sealbench.model.settings import Settings
+from sealbench.plan.targets import target_check, targets_of
+from sealbench.qemu.installation import kvm_check
+from sealbench.runtimes import runtime_for
+from sealbench.tee import all_tees, noise
+from sealbench.tee.software import qemu_program
+from sealbench.testbed.client import client_vm_checks
+from sealbench.testbed.cloud_twin import twin_checks
+from sealbench.testbed.emulation import is_emulated_host
+from sealbench.testbed.routes import route_checks
+from sealbench.testbed.tool_rootfs import tool_obstacle
+from sealbench.tools import TOOLS
+
+_HOST_PROGRAMS = {
+    "tar": "tar",
+    **dict.fromkeys(("flock", "lscpu", "nsenter", "setsid", "taskset", "unshare"), "util-linux"),
+    **dict.fromkeys(("ip", "ss"), "iproute2"),
+}
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    checks: list[Check]
+
+
+def examine(host: Host, builder: Builder) -> list[Section]:
+    testbed = [
+        namespace_check(host),
+        *client_vm_checks(host, builder.settings),
+        *_acceleration(host, builder),
+    ]
+    building, tools = _building(builder.settings)
+    return [
+        building,
+        Section("The testbed", [*dict.fromkeys(testbed), _cores(host)]),
+        tools,
+        Section("TEEs", [check for tee in all_tees() for check in tee_checks(host, builder, tee)]),
+        Section("Sources of noise, which stop no sweep", noise.checks(host)),
+        Section("Targets", _targets(host, builder)),
+    ]
+
+
+def examine_hosts(fleet: Fleet, builder: Builder) -> list[Section]:
+    """This machine as the one that builds, and each host of the hosts file."""
+    sections = _building(builder.settings)
+    for name, host in fleet.remote.items():
+        targets = []
+        try:
+            checks = _basics(host)
+            if host in fleet.target_hosts and checks[-1].ok:
+                checks += [namespace_check(host), *route_checks(host, builder.settings), _cores(host)]
+                said = {check.detail for check in checks}
+                checks += [check for check in _acceleration(host, builder) if check.detail not in said]
+                checks += [*twin_checks(host), *_present_tees(host, builder), *noise.checks(host)]
+                targets = _targets(host, builder)
+        except HostError as error:
+            checks = [Check("ssh", False, error.message, error.hint)]
+        named = [replace(check, name=f"{name}: {check.name}") for check in checks]
+        sections.append(Section(f"Host {name} ({host.entry.ssh})", [*named, *targets]))
+    return sections
+
+
+def _building(settings: Settings) -> list[Section]:
+    return [
+        Section("Building images", [_installed(*row) for row in BUILD_PROGRAMS.items()]),
+        Section("Load tools", [_tool(settings, name) for name in TOOLS]),
+    ]
+
+
+def _acceleration(host: Host, builder: Builder) -> list[Check]:
+    checks = [kvm_check(host, qemu_program(host, builder.settings))]
+    # The program that tells is compiled here.
+    if LocalHost().which("cc") and is_emulated_host(host, builder.cache.folder):
+        detail = "this host is itself emulated, so all its results are flagged emulated"
+        checks.append(Check("processor", False, detail, "use a real machine for figures"))
+    return checks
+
+
+def _basics(host: Host) -> list[Check]:
+    checks = [Check("ssh", True, host.script('echo "$(id -un) on $(uname -srm)"').strip())]
+    if not checks[0].detail.endswith("x86_64"):
+        return [*checks, Check("processor", False, "images are built for x86-64", "use another host")]
+    missing = [package for program, package in _HOST_PROGRAMS.items() if not host.which(program)]
+    if packages := " ".join(dict.fromkeys(missing)):
+        return [*checks, Check("programs", False, f"it lacks {packages}", f"sudo apt-get install {packages}")]
+    return [*checks, Check("programs", True, "tar, util-linux and iproute2 are installed")]
+
+
+def _installed(program: str, package: str) -> Check:
+    if path := LocalHost().which(program):
+        return Check(program, True, path)
+    return Check(program, False, "not installed", f"sudo apt-get install {package}")
+
+
+def _cores(host: Host) -> Check:
+    cores = read_topology(host)
+    if allocate(cores, 1, 1).shared:
+        remedy = "use a host with 4 or more; results from this one are flagged shared-cores"
+        return Check("cores", False, f"{len(cores)} are too few to keep target, client and I/O apart", remedy)
+    return Check("cores", True, f"{len(cores)} physical cores")
+
+
+def _tool(settings: Settings, name: str) -> Check:
+    detail, _, remedy = (tool_obstacle(name, settings) or "").partition(": ")
+    return Check(name, not detail, detail or "available", remedy)
+
+
+def _present_tees(host: Host, builder: Builder) -> list[Check]:
+    """Those that the processor has. The list of targets says enough of the others."""
+    return [
+        check for tee in all_tees() if (checks := tee_checks(host, builder, tee))[0].ok for check in checks
+    ]
+
+
+def _targets(host: Host, builder: Builder) -> list[Check]:
+    """For each target, the first of its checks that fails."""
+    checks = []
+    for target in targets_of(host):
+        runtime = runtime_for(target, host, builder, Plan())
+        check = target_check(runtime)
+        if check.ok and runtime.is_emulated:
+            check = replace(check, detail="runs emulated")
+        checks.append(replace(check, name=str(target)))
+    return checks

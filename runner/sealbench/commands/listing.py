@@ -1,0 +1,38 @@
+"""Every workload on every target, for `runner list`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from sealbench.model.catalog import workload_folders
+from sealbench.model.errors import SealbenchError
+from sealbench.model.settings import load_settings
+from sealbench.model.workload import Workload
+from sealbench.plan.availability import Availability
+from sealbench.plan.cells import Cell
+from sealbench.plan.request import make_request
+
+
+@dataclass(frozen=True)
+class Listing:
+    workload: Workload
+    # Target -> why it cannot run, or None.
+    obstacles: dict[str, str | None]
+
+
+def list_workloads(names: list[str], flags: Mapping[str, object]) -> list[Listing]:
+    workloads = names or list(workload_folders(load_settings()))
+    request = make_request(None, {**flags, "workloads": workloads})
+    availability = Availability(request.builder, request.plan)
+    listings: dict[str, Listing] = {}
+    for cell in request.cells:
+        listing = listings.setdefault(cell.workload.name, Listing(cell.workload, {}))
+        listing.obstacles[str(cell.target)] = _obstacle(availability, cell)
+    return list(listings.values())
+
+
+def _obstacle(availability: Availability, cell: Cell) -> str | None:
+    try:
+        refused = availability.select([cell], inspect_roots=not cell.workload.large).refused
+    except SealbenchError as error:
+        return f"its rootfs cannot be built: {error}"
+    return refused[0].reason if refused else None

@@ -1,0 +1,69 @@
+"""Dealing out cores to the target, the client and QEMU's own threads."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import cycle, islice
+
+from sealbench.hosts.topology import Core
+
+
+@dataclass(frozen=True)
+class Cores:
+    # One CPU for each vCPU, or for a process to share.
+    work: tuple[int, ...]
+    # For QEMU's main loop and I/O threads.
+    io: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Allocation:
+    target: Cores
+    client: Cores
+    # True when two of the roles share a physical core.
+    shared: bool
+    # For the further copies of the target, where several run at once.
+    neighbours: tuple[Cores, ...] = ()
+
+
+def cpu_list(cpus: Iterable[int]) -> str:
+    return ",".join(map(str, sorted(set(cpus))))
+
+
+def pinned_to(cpus: Iterable[int]) -> list[str]:
+    """The prefix that confines a command to these CPUs."""
+    return ["taskset", "--cpu-list", cpu_list(cpus)]
+
+
+def allocate(
+    cores: Sequence[Core], target_cpus: int, client_cpus: int, guests: int = 1, client_io: int = 1
+) -> Allocation:
+    """A core for each CPU where there are enough; then sibling threads within a role; then sharing.
+
+    The target is dealt from the front and the client from the back, so that the client, which stays
+    up for a whole sweep, keeps its place whatever the size of the target.
+    """
+    client_io = client_io if client_cpus else 0
+    wanted = guests * (target_cpus + 1) + client_cpus + client_io
+    # The first core takes most interrupts and the runner itself, so it is used last.
+    spare_first = cores[1:] if len(cores) > wanted else cores
+    for pool in ([core[:1] for core in spare_first], list(cores)):
+        remaining = list(pool)
+        targets = [Cores(_take(remaining, target_cpus), _take(remaining, 1)) for _ in range(guests)]
+        remaining.reverse()
+        client = Cores(_take(remaining, client_cpus), _take(remaining, client_io))
+        if sum(len(each.work + each.io) for each in (*targets, client)) == wanted:
+            return Allocation(targets[0], client, shared=False, neighbours=tuple(targets[1:]))
+    cpus = [cpu for core in cores for cpu in core]
+    in_turn = cycle(cpus)
+    works = [tuple(islice(in_turn, target_cpus)) for _ in range(guests)]
+    works.append(tuple(islice(cycle(reversed(cpus)), client_cpus)))
+    idle = tuple(cpu for cpu in cpus if not any(cpu in work for work in works))
+    target, *neighbours, client = (Cores(work, idle or work) for work in works)
+    return Allocation(target, client, shared=True, neighbours=tuple(neighbours))
+
+
+def _take(remaining: list[Core], count: int) -> tuple[int, ...]:
+    cpus: tuple[int, ...] = ()
+    while remaining and len(cpus) < count:
+        cpus += remaining.pop(0)
+    return cpus[:count]

@@ -1,1 +1,0 @@
-"""Roots and guest images, built once into a content-addressed cache."""

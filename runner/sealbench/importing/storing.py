@@ -1,0 +1,150 @@
+"""Adding imported trials to a results folder: each once, and all or none."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sealbench import __version__
+from sealbench.importing.contents import Contents
+from sealbench.importing.files import Labels, Source, read_sources
+from sealbench.model.errors import SealbenchError
+from sealbench.model.trial import IMPORTED, SweepRecord, Trial
+from sealbench.store import ResultsFolder, timestamp
+from sealbench.store.folder import RECORD_FILE, TRIALS_FILE
+
+RAW_FILE = "imported.txt"
+# A run with fewer figures than this can equal another by chance, as under a 1 ms timer.
+_DISTINCTIVE_FIGURES = 5
+# memtier_benchmark writes its password into its JSON, and a pasted command shows its own.
+_SECRETS = (
+    re.compile(r'("authenticate": *")(?:[^"\\\n]|\\.)+'),
+    re.compile(r"""( (?:-a|--authenticate|--pass|--password)[ =]+)(?:'[^'\n]*'|"[^"\n]*"|\S+)"""),
+    re.compile(r"""((?:authorization|cookie|token|api-key): *)[^'"\n]+""", re.I),
+    re.compile(r"(://)[^/@\s]{1,300}(?=@)"),
+)
+
+
+@dataclass
+class ImportOutcome:
+    added: list[Trial] = field(default_factory=list)
+    # Trials that the folder already held.
+    repeated: int = 0
+    warnings: list[str] = field(default_factory=list)
+
+
+def import_files(paths: list[Path], into: Path, labels: Labels) -> ImportOutcome:
+    sources = read_sources(paths, labels)
+    folder = ResultsFolder(into)
+    with _alone_in(into):
+        if not folder.exists:
+            ResultsFolder.check_unused(into)
+        known = list(folder.read().trials) if folder.exists else []
+        outcome = ImportOutcome()
+        texts = {}
+        for source in sources:
+            fresh = _new_trials(source, [*known, *outcome.added], outcome)
+            if fresh:
+                texts[fresh[0].id] = source.text
+            outcome.added += fresh
+        _write(folder, outcome.added, texts)
+    return outcome
+
+
+@contextmanager
+def _alone_in(path: Path) -> Iterator[None]:
+    """Two imports at once must not both find a run to be new. A failed one leaves no folder behind."""
+    if path.exists() and not path.is_dir():
+        raise SealbenchError(f"{path} is not a folder", "name a results folder, or a new one")
+    created = [folder for folder in (path, *path.parents) if not folder.exists()]
+    path.mkdir(parents=True, exist_ok=True)
+    with ResultsFolder(path).claimed():
+        try:
+            yield
+        finally:
+            for folder in created:
+                if not any(folder.iterdir()):
+                    folder.rmdir()
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+
+
+def _fingerprints(source: Source) -> Iterator[str]:
+    """From the figures, so that a run is known again however it was saved, joined or added to."""
+    seen: Counter[str] = Counter()
+    history: dict[tuple[str, str], str] = {}
+    for trial in source.trials:
+        # A tool's scenario can be renamed on the command line; a table's is part of its data.
+        figures = sorted(
+            (measurement.tool or measurement.scenario, sample.metric, f"{sample.value:.12g}")
+            for measurement in trial.measurements
+            for sample in measurement.samples
+        )
+        series = (trial.target, trial.workload)
+        own = _digest(figures, trial.round)
+        history[series] = _digest(history.get(series), own)
+        seen[place := _digest(series, own)] += 1
+        distinctive = trial.round or len(figures) >= _DISTINCTIVE_FIGURES
+        yield _digest(own, seen[place]) if distinctive else history[series]
+
+
+def _new_trials(source: Source, known: list[Trial], outcome: ImportOutcome) -> list[Trial]:
+    ids = {trial.id for trial in known}
+    holders = {trial.details.get("fingerprint"): trial for trial in known}
+    contents = Contents(known)
+    fresh: list[Trial] = []
+    for number, (trial, fingerprint) in enumerate(zip(source.trials, _fingerprints(source), strict=True), 1):
+        trial_id = f"import-{_digest(fingerprint, trial.target, trial.workload)}"
+        holder = holders.get(fingerprint)
+        if (
+            trial_id in ids
+            or (holder and source.guessed_target)
+            or not (rest := contents.admit(trial, source.path))
+        ):
+            outcome.repeated += 1
+            continue
+        if holder and trial.measurements[0].tool:
+            outcome.warnings.append(
+                f"{source.path}: run {number} is already there as {holder.workload} on {holder.target}, "
+                "so these are not two measurements"
+            )
+        details = {
+            "file": source.path.name.encode(errors="replace").decode(),
+            "run": number,
+            "raw": f"raw/{fresh[0].id if fresh else trial_id}/{RAW_FILE}",
+            "fingerprint": fingerprint,
+        }
+        changes = {"id": trial_id, "flags": (IMPORTED,), "evidence": "imported", "details": details}
+        fresh.append(rest.model_copy(update=changes))
+    if fresh and source.guessed_target:
+        outcome.warnings.append(f"{source.path}: the target is named after the file; --target names it")
+    return fresh
+
+
+def _write(folder: ResultsFolder, trials: list[Trial], texts: dict[str, str]) -> None:
+    with ExitStack() as undo:
+        if not folder.exists:
+            for name in (RECORD_FILE, f"{RECORD_FILE}.new", TRIALS_FILE):
+                undo.callback((folder.path / name).unlink, missing_ok=True)
+            ResultsFolder.create(folder.path, SweepRecord(sealbench_version=__version__, created=timestamp()))
+        if not (folder.path / "raw").exists():
+            undo.callback(shutil.rmtree, folder.path / "raw", ignore_errors=True)
+        for trial_id, text in texts.items():
+            raw = folder.raw(trial_id)
+            undo.callback(shutil.rmtree, raw, ignore_errors=True)
+            for secret in _SECRETS:
+                text = secret.sub(r"\1REDACTED", text)
+            (raw / RAW_FILE).write_text(text, encoding="utf-8")
+        if trials:
+            log = folder.path / TRIALS_FILE
+            undo.callback(os.truncate, log, log.stat().st_size)
+            folder.append(trials)
+        undo.pop_all()

@@ -1,0 +1,146 @@
+"""A plain table: target, workload, metric, value, unit, and optionally scenario, round and better."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sealbench.importing.units import base_unit
+from sealbench.model.trial import Better, Measurement, Sample, Trial, Unit
+from sealbench.tools.delimited import Table, TableRow
+from sealbench.tools.figures import USUALLY_BETTER, UnreadableError
+
+REQUIRED = ("target", "workload", "metric", "value", "unit")
+OPTIONAL = ("scenario", "round", "better")
+DEFAULT_SCENARIO = "default"
+
+
+@dataclass(frozen=True)
+class _Entry:
+    line: int
+    target: str
+    workload: str
+    scenario: str
+    round: int | None
+    sample: Sample
+
+
+def read_table(table: Table, defaults: dict[str, str]) -> list[Trial]:
+    """Rows of one round make a trial. Without rounds, a metric that comes again begins the next trial."""
+    _check_header(table, defaults)
+    rows = list(table.rows())
+    if not rows:
+        raise UnreadableError("the table has a header and no rows")
+    values = table.numbers(rows, ["value"])
+    entries = [_entry(row, value, defaults) for row, (value,) in zip(rows, values, strict=True)]
+    _check_spelling(entries)
+    _check_consistent(entries)
+    repeats: Counter[tuple[str, ...]] = Counter()
+    trials: dict[tuple[str, str, int | None, int], list[_Entry]] = defaultdict(list)
+    for entry in entries:
+        series = (entry.target, entry.workload, entry.scenario, entry.sample.metric)
+        repeats[series] += entry.round is None
+        trials[entry.target, entry.workload, entry.round, 0 if entry.round else repeats[series]].append(entry)
+    return [_trial(members) for members in trials.values()]
+
+
+def _check_header(table: Table, defaults: dict[str, str]) -> None:
+    for name in (*REQUIRED, *OPTIONAL):
+        if table.columns.count(name) > 1:
+            raise UnreadableError(f"line {table.header_line} has the column '{name}' twice: keep one")
+    if missing := [name for name in REQUIRED if name not in table.columns and not defaults.get(name)]:
+        raise UnreadableError(
+            f"the header in line {table.header_line} lacks the column '{missing[0]}': "
+            f"a table needs {', '.join(REQUIRED)}"
+        )
+
+
+def _entry(row: TableRow, value: float, defaults: dict[str, str]) -> _Entry:
+    cells = defaults | {name: " ".join(cell.split()) for name, cell in row.cells.items() if cell}
+    try:
+        for name in ("target", "workload", "metric"):
+            if not cells.get(name):
+                raise ValueError(f"the {name} is empty")
+        unit, factor = base_unit(cells.get("unit", ""))
+        if not math.isfinite(value * factor) or (unit and value < 0):
+            raise ValueError(f"{value:g} {cells.get('unit', '')} cannot have been measured")
+        better = _better(cells.get("better", ""), unit)
+        # Rounded, so that 1.1 ms and 0.0011 s are the same figure.
+        sample = Sample(
+            metric=cells["metric"], unit=unit, value=float(f"{value * factor:.15g}"), better=better
+        )
+        scenario = cells.get("scenario") or DEFAULT_SCENARIO
+        return _Entry(row.line, cells["target"], cells["workload"], scenario, _round(cells), sample)
+    except ValueError as error:
+        raise UnreadableError(f"line {row.line}: {error}") from None
+
+
+def _better(text: str, unit: Unit) -> Better | None:
+    match text.lower().removesuffix(" is better"):
+        case "":
+            return USUALLY_BETTER.get(unit)
+        case "higher":
+            return "higher"
+        case "lower":
+            return "lower"
+    raise ValueError(f"'better' must be higher or lower, not '{text[:40]}'")
+
+
+def _round(cells: dict[str, str]) -> int | None:
+    if "round" not in cells:
+        return None
+    match = re.fullmatch(r"0*([1-9][0-9]{0,8})(?:[.,]0+)?", cells["round"])
+    if not match:
+        raise ValueError(f"rounds are whole numbers from 1 up, and '{cells['round'][:40]}' is not one")
+    return int(match[1])
+
+
+def _check_spelling(entries: list[_Entry]) -> None:
+    """`Native` beside `native` would split one target's trials in two."""
+    spellings: dict[tuple[int, str], tuple[str, int]] = {}
+    for entry in entries:
+        for column, name in enumerate((entry.target, entry.workload, entry.scenario, entry.sample.metric)):
+            first, line = spellings.setdefault((column, name.casefold()), (name, entry.line))
+            if first != name:
+                raise UnreadableError(f"line {line} has '{first}' and line {entry.line} '{name}': use one")
+
+
+def _check_consistent(entries: list[_Entry]) -> None:
+    kinds: dict[tuple[str, ...], _Entry] = {}
+    rounds: dict[tuple[object, ...], _Entry] = {}
+    for entry in entries:
+        sample = entry.sample
+        series = (entry.workload, entry.scenario, sample.metric)
+        first = kinds.setdefault(series, entry)
+        lines = f"lines {first.line} and {entry.line} give '{sample.metric}'"
+        if first.sample.unit != sample.unit:
+            raise UnreadableError(f"{lines} units that cannot be compared")
+        if first.sample.better != sample.better:
+            raise UnreadableError(f"{lines} different values of 'better'")
+        twin = rounds.setdefault((*series, entry.target, entry.round), entry)
+        if entry.round and twin is not entry:
+            raise UnreadableError(
+                f"lines {twin.line} and {entry.line} both give '{sample.metric}' of {entry.target} "
+                f"in round {entry.round}: remove one, or tell them apart in the column 'scenario'"
+            )
+
+
+def _trial(entries: list[_Entry]) -> Trial:
+    samples = defaultdict(list)
+    for entry in entries:
+        samples[entry.scenario].append(entry.sample)
+    return Trial(
+        id="",
+        round=entries[0].round,
+        workload=entries[0].workload,
+        target=entries[0].target,
+        measurements=tuple(Measurement(scenario=name, samples=tuple(own)) for name, own in samples.items()),
+        problems=tuple(_failures(entries)),
+    )
+
+
+def _failures(entries: list[_Entry]) -> Iterator[str]:
+    for entry in entries:
+        if entry.sample.value == 0 and entry.sample.metric.lower() in ("throughput", "time"):
+            yield f"{entry.scenario}: the {entry.sample.metric} is 0, which is how a failed run looks"

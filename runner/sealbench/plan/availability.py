@@ -1,0 +1,136 @@
+"""Which cells can run on this host, and the reason for each that cannot."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from sealbench.build.builder import Builder
+from sealbench.build.rootfs import Rootfs, build_rootfs
+from sealbench.build.supplied import find_supplied
+from sealbench.hosts import Host
+from sealbench.model.checks import Check
+from sealbench.model.errors import SealbenchError
+from sealbench.model.plan import Plan
+from sealbench.model.target import Target
+from sealbench.model.trial import Gap
+from sealbench.model.workload import Need, Workload
+from sealbench.plan.absent_tees import targets_left_out
+from sealbench.plan.cells import Cell
+from sealbench.plan.steps import Step
+from sealbench.plan.targets import target_check
+from sealbench.runtimes.base import Runtime
+from sealbench.testbed.routes import route_check
+from sealbench.testbed.tool_rootfs import tool_obstacle
+
+
+def first_failure(checks: Iterable[Check]) -> str | None:
+    return next((str(check) for check in checks if not check.ok), None)
+
+
+def unmet_need(lacks: Mapping[Need, str], needs: Iterable[Need]) -> str | None:
+    return next((f"it needs {need}, and {lacks[need]}" for need in needs if need in lacks), None)
+
+
+@dataclass
+class Selection:
+    runnable: list[Cell] = field(default_factory=list)
+    # Cells that cannot run at all, and cells that lose some of their scenarios.
+    refused: list[Gap] = field(default_factory=list)
+    narrowed: list[Gap] = field(default_factory=list)
+    # Cells that the plan leaves to a host with another TEE.
+    left_out: list[Gap] = field(default_factory=list)
+
+    @property
+    def gaps(self) -> tuple[Gap, ...]:
+        return (*self.left_out, *self.refused, *self.narrowed)
+
+
+def workload_rootfs(builder: Builder, plan: Plan, workload: Workload) -> Rootfs:
+    builder = builder.with_suite(plan.suite_of(workload.name))
+    return build_rootfs(builder, workload.root, workload.folder, workload.name)
+
+
+@dataclass
+class Availability:
+    builder: Builder
+    plan: Plan
+    _targets: dict[Runtime, str | None] = field(default_factory=dict)
+    _routes: dict[Host, str | None] = field(default_factory=dict)
+    _roots: dict[str, Rootfs] = field(default_factory=dict)
+
+    def root(self, workload: Workload) -> Rootfs:
+        if workload.name not in self._roots:
+            self._roots[workload.name] = workload_rootfs(self.builder, self.plan, workload)
+        return self._roots[workload.name]
+
+    def target_obstacle(self, runtime: Runtime) -> str | None:
+        if runtime not in self._targets:
+            self._targets[runtime] = first_failure([target_check(runtime)])
+        return self._targets[runtime]
+
+    def route_obstacle(self, cell: Cell) -> str | None:
+        if not (cell.workload.server and cell.host.has_remote_client):
+            return None
+        if cell.host not in self._routes:
+            self._routes[cell.host] = first_failure([route_check(cell.host)])
+        return self._routes[cell.host]
+
+    def workload_obstacle(self, workload: Workload, runtime: Runtime) -> str | None:
+        """What the description alone shows."""
+        try:
+            for name in workload.root.programs.values():
+                find_supplied(name, workload.folder, self.builder.settings)
+        except SealbenchError as error:
+            return str(error)
+        return unmet_need(runtime.lacks, workload.all_needs)
+
+    def root_obstacle(self, cell: Cell) -> str | None:
+        if not cell.runtime.inspects_root:
+            return None
+        root = self.root(cell.workload)
+        return next(filter(None, (cell.runtime.obstacle(root, each) for each in cell.programs)), None)
+
+    def step_obstacle(self, step: Step, runtime: Runtime) -> str | None:
+        limit = runtime.connection_limit
+        if limit is not None and step.connections > limit:
+            return f"it needs {step.connections} connections, and {runtime.name} accepts {limit}"
+        missing_tool = tool_obstacle(step.tool.name, self.builder.settings) if step.tool else None
+        return unmet_need(runtime.lacks, step.scenario.all_needs) or missing_tool
+
+    def left_out(self, cells: Sequence[Cell]) -> dict[Target, str]:
+        if not self.plan.skip_absent_tees:
+            return {}
+        runtimes = {cell.target: cell.runtime for cell in cells}
+        return targets_left_out(runtimes, lambda target: self.target_obstacle(runtimes[target]))
+
+    def select(self, cells: Sequence[Cell], *, inspect_roots: bool) -> Selection:
+        """With `inspect_roots` this builds the roots that a runtime must look into."""
+        selection, left_out = Selection(), self.left_out(cells)
+        for cell in cells:
+            if cell.target in left_out:
+                _add(selection.left_out, cell, left_out[cell.target])
+                continue
+            workload, runtime = cell.workload, cell.runtime
+            lost = {step.name: why for step in cell.steps if (why := self.step_obstacle(step, runtime))}
+            steps = tuple(step for step in cell.steps if step.name not in lost)
+            reason = (
+                self.workload_obstacle(workload, runtime)
+                or self.target_obstacle(runtime)
+                or self.route_obstacle(cell)
+                or (None if steps else next(iter(lost.values())))
+                or next(filter(None, map(runtime.refusal, replace(cell, steps=steps).programs)), None)
+                or (self.root_obstacle(replace(cell, steps=steps)) if inspect_roots else None)
+            )
+            if reason:
+                _add(selection.refused, cell, reason)
+                continue
+            selection.runnable.append(replace(cell, steps=steps))
+            for why in dict.fromkeys(lost.values()):
+                names = [name for name in lost if lost[name] == why]
+                _add(selection.narrowed, cell, f"scenario {', '.join(names)}: {why}")
+        return selection
+
+
+def _add(gaps: list[Gap], cell: Cell, reason: str) -> None:
+    gap = Gap(workload=cell.workload.name, target=str(cell.target), reason=reason)
+    if gap not in gaps:
+        gaps.append(gap)

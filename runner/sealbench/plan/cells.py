@@ -1,0 +1,170 @@
+"""From a plan to its cells: each workload on each target at each size."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+
+from sealbench.hosts import Host
+from sealbench.model.catalog import load_workload, workload_folders
+from sealbench.model.errors import SealbenchError, unknown
+from sealbench.model.plan import MAX_TRIALS, Plan
+from sealbench.model.quantities import MIB, format_size
+from sealbench.model.settings import Settings
+from sealbench.model.target import Target
+from sealbench.model.trial import Scalar
+from sealbench.model.workload import DEFAULT_VARIANT, RootSpec, Workload, fill_in
+from sealbench.plan.pacing import check_names, paced
+from sealbench.plan.steps import Step, expand_steps
+from sealbench.runtimes import runtime_class
+from sealbench.runtimes.base import BASE_ENVIRONMENT, Program, Runtime
+
+# Gives, for a key of the plan, where its value came from.
+Source = Callable[[str], str]
+
+
+@dataclass(frozen=True)
+class Cell:
+    workload: Workload
+    runtime: Runtime
+    vcpus: int
+    memory: int
+    steps: tuple[Step, ...]
+    # Tells this size from the plan's others in a scenario's name; empty when there is only one.
+    size_suffix: str = ""
+    control: bool = False
+
+    @property
+    def target(self) -> Target:
+        return self.runtime.target
+
+    @property
+    def host(self) -> Host:
+        return self.runtime.host
+
+    def load_name(self, step: Step) -> str:
+        """The points of a curve share it, and so share a client."""
+        return f"{self.workload.name}/{step.curve or step.name}"
+
+    @property
+    def uses_tls(self) -> bool:
+        return any(step.uses_tls for step in self.steps)
+
+    @property
+    def _size(self) -> dict[str, Scalar]:
+        return {"vcpus": self.vcpus, "memory_mib": self.memory // MIB}
+
+    def parameters(self, step: Step) -> dict[str, Scalar]:
+        """A job's, which may be given in terms of the target's size."""
+        return {
+            key: fill_in(value, self._size) if isinstance(value, str) else value
+            for key, value in step.parameters.items()
+        }
+
+    def program(self, step: Step) -> Program:
+        """A server's program is the same for all its steps."""
+        values = self._size
+        if not self.workload.server:
+            values |= self.parameters(step)
+        command = step.scenario.command or self.workload.command or ()
+        if self.uses_tls:
+            command += self.workload.tls_arguments
+        environment = {name: fill_in(value, values) for name, value in self.workload.environment.items()}
+        return Program(
+            self.workload,
+            self.target,
+            tuple(fill_in(word, values) for word in command),
+            BASE_ENVIRONMENT | environment,
+            self.vcpus,
+            self.memory,
+            uses_overlay=self.uses_tls,
+            scratch=step.scratch_bytes,
+        )
+
+    @property
+    def programs(self) -> list[Program]:
+        """One for each start of a trial."""
+        return [self.program(step) for step in (self.steps[:1] if self.workload.server else self.steps)]
+
+
+def plan_workloads(plan: Plan, settings: Settings, source: Source) -> list[Workload]:
+    """The plan's workloads in the plan's variant, once its other names have been checked against them."""
+    loaded = [
+        load_workload(name, settings, source("workloads"))
+        for name in plan.workloads or workload_folders(settings)
+    ]
+    workloads = {each.name: each for each in loaded if plan.workloads or each.core}
+    variants = {DEFAULT_VARIANT, *(name for each in workloads.values() for name in each.variants)}
+    if plan.variant not in variants:
+        raise unknown("variant", plan.variant, variants, source("variant"))
+    for name in plan.parameters.keys() - workloads.keys() - workload_folders(settings).keys():
+        raise unknown("workload", name, workloads, source("parameters"))
+    scenarios = {name for each in workloads.values() for name in each.scenarios}
+    qualified = {f"{each.name}/{name}" for each in workloads.values() for name in each.scenarios}
+    for name in plan.scenarios:
+        if name not in scenarios | qualified:
+            raise unknown("scenario", name, qualified if "/" in name else scenarios, source("scenarios"))
+    for key in ("pause", "repetitions", "root", "overrides"):
+        check_names(getattr(plan, key), workloads, workload_folders(settings), source(key))
+    return [_with_additions(each.as_variant(plan.variant), plan) for each in workloads.values()]
+
+
+def _with_additions(workload: Workload, plan: Plan) -> Workload:
+    if workload.name not in plan.root:
+        return workload
+    added = RootSpec(**plan.root[workload.name].model_dump())
+    return workload.model_copy(update={"root": workload.root.joined(added)})
+
+
+def plan_cells(plan: Plan, settings: Settings, source: Source, runtimes: Sequence[Runtime]) -> list[Cell]:
+    workloads = plan_workloads(plan, settings, source)
+    _check_size(plan, workloads, len(runtimes), source("rounds"))
+    for name in (name for each in plan.overrides.values() for name in each.skip_runtimes):
+        runtime_class(Target(name), source("overrides"))
+    cells = []
+    for workload in workloads:
+        steps = tuple(
+            paced(expand_steps(workload, plan, source("parameters")), workload, plan, source("repetitions"))
+        )
+        if plan.workloads and not steps:
+            raise SealbenchError(
+                f"{source('scenarios')}: none of the chosen scenarios belongs to {workload.name}",
+                f"add one of its own ({', '.join(workload.scenarios)}), or leave it out",
+            )
+        complete = workload.with_roots_of((step.scenario, step.parameters) for step in steps)
+        kept = [each for each in runtimes if each.name not in plan.overrides_of(workload.name).skip_runtimes]
+        for vcpus, memory, suffix in _sizes(plan, workload) if steps else []:
+            cells += [Cell(complete, runtime, vcpus, memory, steps, suffix) for runtime in kept]
+    return cells
+
+
+def _check_size(plan: Plan, workloads: Sequence[Workload], targets: int, where: str) -> None:
+    sizes = sum(len(plan.vcpus_of(each.name)) for each in workloads) * max(1, len(plan.memory))
+    trials = sizes * targets * plan.most_rounds
+    if trials > MAX_TRIALS:
+        raise SealbenchError(
+            f"{where}: the plan asks for {trials} trials, and the limit is {MAX_TRIALS}", "split it up"
+        )
+
+
+def _sizes(plan: Plan, workload: Workload) -> list[tuple[int, int, str]]:
+    cpu_counts = dict.fromkeys(plan.vcpus_of(workload.name))
+    memories = dict.fromkeys(plan.memory or [workload.memory])
+    sizes = []
+    for vcpus, memory in product(cpu_counts, memories):
+        suffix = f"/vcpus={vcpus}" if len(cpu_counts) > 1 else ""
+        sizes.append(
+            (vcpus, memory, suffix + (f"/memory={format_size(memory)}" if len(memories) > 1 else ""))
+        )
+    return sizes[:1] if plan.quick else sizes
+
+
+def with_controls(cells: Sequence[Cell]) -> list[Cell]:
+    """Run each workload's `native`, or else its first target, a second time."""
+    controls: dict[tuple[str, str], Cell] = {}
+    for cell in sorted(cells, key=lambda cell: not cell.target.is_bare):
+        controls.setdefault((cell.workload.name, cell.size_suffix), replace(cell, control=True))
+    return [*cells, *controls.values()]
+
+
+def tools_of(cells: Iterable[Cell]) -> set[str]:
+    return {step.tool.name for cell in cells for step in cell.steps if step.tool}

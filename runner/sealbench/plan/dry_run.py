@@ -1,0 +1,55 @@
+"""What a sweep would do. Builds nothing, and needs neither hardware nor runtimes."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+
+from sealbench.hosts import LocalHost
+from sealbench.model.errors import HostError
+from sealbench.model.trial import Gap
+from sealbench.plan.availability import Availability
+from sealbench.plan.cells import with_controls
+from sealbench.plan.request import Request
+from sealbench.plan.schedule import Slot, estimate_seconds, schedule
+from sealbench.runtimes import runtime_for
+from sealbench.runtimes.base import Runtime
+from sealbench.testbed.client_place import ClientPlace
+from sealbench.testbed.routes import find_route
+
+
+@dataclass(frozen=True)
+class Planned:
+    slot: Slot
+    # The command of each start.
+    commands: list[list[str]]
+    seconds: float
+    # None for a job.
+    client: ClientPlace | None
+
+
+@cache
+def _reachable(runtime: Runtime) -> Runtime:
+    """This machine stands in for a host that does not answer."""
+    try:
+        runtime.host.check(["true"])
+    except HostError:
+        return runtime_for(runtime.target, LocalHost(), runtime.builder, runtime.plan)
+    return runtime
+
+
+def dry_run(request: Request, *, skip_unavailable: bool) -> tuple[list[Planned], list[Gap]]:
+    plan = request.plan
+    availability = Availability(request.builder, plan)
+    selection = availability.select(request.cells, inspect_roots=False)
+    left_out = availability.left_out(request.cells)
+    named = [cell for cell in request.cells if cell.target not in left_out]
+    cells = named if plan.targets and not skip_unavailable else selection.runnable
+    cells = with_controls(cells) if plan.control else cells
+    planned = []
+    for slot in schedule(cells, [plan.rounds] * len(cells), request.seed):
+        cell, port = replace(slot.cell, runtime=_reachable(slot.cell.runtime)), slot.port
+        if cell.host.has_remote_client and cell.workload.server and not availability.route_obstacle(cell):
+            port = replace(port, outside=find_route(cell.host).address)
+        commands = [cell.runtime.argv(program, port) for program in cell.programs]
+        client = ClientPlace.of(slot.cell.host, plan.client.kind) if cell.workload.server else None
+        planned.append(Planned(slot, commands, estimate_seconds(cell, plan), client))
+    return planned, list(selection.gaps)

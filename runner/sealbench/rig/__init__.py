@@ -1,1 +1,0 @@
-"""The private network and the cores that a sweep runs on."""

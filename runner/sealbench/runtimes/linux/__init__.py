@@ -1,0 +1,1 @@
+"""The Linux guests, `microvm` and `vm`: their kernels, images and agent."""

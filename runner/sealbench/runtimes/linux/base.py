@@ -1,0 +1,159 @@
+"""What the Linux guests have in common: Debian's kernel, the agent and the launcher."""
+
+import re
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from itertools import pairwise
+from typing import ClassVar
+
+from pydantic import JsonValue
+
+from sealbench.build.cache import Image
+from sealbench.hosts import Shell
+from sealbench.hosts.agent import AgentShell
+from sealbench.hosts.network import Port
+from sealbench.model.workload import OVERLAY
+from sealbench.qemu.argv import Disk, Guest, Nic
+from sealbench.runtimes.base import IMAGE, Placement, Program
+from sealbench.runtimes.counter import Counter
+from sealbench.runtimes.guest import GuestInstance, GuestRuntime
+from sealbench.runtimes.guest_counters import BounceBuffers
+from sealbench.runtimes.instance import BOOT_PHASES, Findings
+from sealbench.runtimes.launcher import exit_on, job_exit_fault, launch_argv
+from sealbench.runtimes.linux.images import INITRD_FILE, KERNEL_FILE, LAUNCHER, WORKLOAD_ROOT
+from sealbench.runtimes.linux.kernel import Kernel, debian_kernel
+from sealbench.runtimes.linux.storage import (
+    DISK_TUNINGS,
+    GUEST_SCRATCH,
+    disk_tunings,
+    mount_scratch,
+    with_storage_tools,
+)
+from sealbench.runtimes.scratch import make_scratch
+from sealbench.runtimes.tunings import LINUX_TUNINGS, Swiotlb
+
+# No address and no workload argument goes here: the line is part of a confidential guest's
+# measurement. A panic reboots, which ends QEMU.
+_COMMAND_LINE = "console=ttyS0 quiet panic=-1 net.ifnames=0 ipv6.disable=1 no_timer_check"
+_INIT_LINE = r"\[ *(\d+\.\d+)\] @sealbench init"
+# Holds the first CPU of /proc/cpuinfo.
+_CPU_INFO_BYTES = 8192
+
+
+def linux_guest(vcpus: int, memory: int, port: Port, disks: tuple[Disk, ...] = ()) -> Guest:
+    return Guest(
+        vcpus,
+        memory,
+        Nic(port.device, port.mac),
+        kernel=f"{IMAGE}/{KERNEL_FILE}",
+        initrd=f"{IMAGE}/{INITRD_FILE}",
+        command_line=_COMMAND_LINE,
+        disks=disks,
+        agent=True,
+    )
+
+
+def join_network(shell: Shell, port: Port) -> None:
+    shell.script("for command; do ip $command; done", *port.set_up)
+
+
+class LinuxInstance(GuestInstance):
+    shell: AgentShell
+    # time.monotonic() when the agent was told to start the program.
+    _launched = 0.0
+    _scratch: dict[str, JsonValue] | None = None
+
+    def boot(self) -> None:
+        super().boot()
+        agent = self.shell = self.machine.agent(self.place.deadline)
+        join_network(agent, self.place.port)
+        for name, data in self.place.overlay.items():
+            agent.put(f"{OVERLAY}/{name}", data)
+        if self.place.overlay:
+            agent.check(["chmod", "-R", "a+rX", OVERLAY])
+        if self.program.scratch:
+            self._scratch = mount_scratch(agent, self.program)
+
+    def launch(self) -> None:
+        program = self.program
+        scratch = GUEST_SCRATCH if program.scratch else None
+        argv = launch_argv(
+            LAUNCHER,
+            program.command,
+            program.environment,
+            root=WORKLOAD_ROOT,
+            overlay=OVERLAY if self.place.overlay else None,
+            scratch=scratch,
+        )
+        self.cpu_seconds_before_program = self.usage().cpu_seconds
+        self._launched = time.monotonic()
+        self.shell.start(["sh", "-c", 'exec "$@" >/dev/console 2>&1', "sh", *argv])
+
+    def boot_phases(self, ready_at: float) -> dict[str, float]:
+        # Nothing marks the kernel's start on a quiet console, but init's line has a time by both clocks.
+        init = self.console.find(_INIT_LINE)
+        if not init:
+            return {}
+        kernel_began = init.at - float(re.findall(_INIT_LINE, init.text)[0])
+        marks = [self.started, self.powered_on, kernel_began, self._launched, ready_at]
+        if marks != sorted(marks):
+            return {}
+        return dict(zip(BOOT_PHASES, (end - begin for begin, end in pairwise(marks)), strict=True))
+
+    def diagnose(self) -> str | None:
+        if self.console.find(r"Out of memory|deadlocked on memory|Initramfs unpacking failed"):
+            return "the guest ran out of memory: raise `memory` in the plan"
+        if panic := self.console.find("Kernel panic"):
+            return f"the guest's kernel panicked: {panic.text.partition('Kernel panic')[2].strip(' -')}"
+        return super().diagnose()
+
+    def ending(self) -> str | None:
+        ended = exit_on(self.console)
+        return str(ended) if ended else super().ending()
+
+    def counters(self) -> list[Counter]:
+        target, is_server = self.program.target, bool(self.program.workload.server)
+        bounces = target.confidential or Swiotlb.name in target.tunings
+        return [*([BounceBuffers(self.shell, may_enter=is_server)] if bounces else []), *super().counters()]
+
+    def finish_job(self) -> str | None:
+        return job_exit_fault(self.shell, self.console)
+
+    def findings(self) -> Findings:
+        findings = super().findings()
+        if self.shell:
+            cpu_info = self.shell.head("/proc/cpuinfo", _CPU_INFO_BYTES).decode(errors="replace")
+            flags = re.search(r"^flags\s*: (.*)\n", cpu_info, re.MULTILINE)
+            findings.details["guest_cpu_flags"] = flags[1] if flags else ""
+        if self._scratch:
+            findings.details["scratch"] = self._scratch
+        else:
+            findings.differences += [
+                f"{name} changes nothing where no scratch disk is used" for name in disk_tunings(self.program)
+            ]
+        return findings
+
+
+class LinuxRuntime(GuestRuntime):
+    boots_linux = True
+    instance_class = LinuxInstance
+    tunings: ClassVar[Mapping[str, str]] = LINUX_TUNINGS | DISK_TUNINGS
+
+    def build_kernel(self) -> Kernel:
+        return debian_kernel(self.builder)
+
+    def kernel(self) -> Kernel:
+        kernel = self.build_kernel()
+        kernel.check_supports(self.target.tee)
+        return kernel
+
+    def with_storage(self, program: Program, image: Image) -> Image:
+        if not program.scratch:
+            return image
+        return with_storage_tools(self.builder, self.kernel(), image)
+
+    def start(self, program: Program, image: Image, place: Placement, stop: ExitStack) -> GuestInstance:
+        if program.scratch:
+            make_scratch(self.settings, program, place, stop, as_disk=True)
+        return super().start(program, image, place, stop)

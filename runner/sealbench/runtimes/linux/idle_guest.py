@@ -1,0 +1,61 @@
+"""A small Linux guest that runs no workload, for commands that only ask it questions."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from sealbench.hosts.cores import allocate
+from sealbench.hosts.network import Network, Port
+from sealbench.hosts.topology import read_topology
+from sealbench.model.errors import HostError
+from sealbench.model.quantities import MIB
+from sealbench.model.target import Target
+from sealbench.model.workload import RootSpec, Scenario, Workload
+from sealbench.runtimes import RUNTIMES
+from sealbench.runtimes.base import Placement, Program, Runtime
+from sealbench.runtimes.linux.base import LinuxInstance, LinuxRuntime
+from sealbench.runtimes.linux.guest_spec import GUESTS
+from sealbench.runtimes.linux.images import busybox_rootfs
+from sealbench.runtimes.staging import start_folder
+
+# Small enough to lie in one piece from address 0, below the hole for devices.
+MEMORY = 512 * MIB
+
+
+def linux_runtimes() -> list[type[Runtime]]:
+    """Those that can give an idle guest, the quickest first."""
+    return [kind for kind in RUNTIMES.values() if issubclass(kind, LinuxRuntime)]
+
+
+@contextmanager
+def idle_guest(runtime: Runtime) -> Iterator[LinuxInstance]:
+    host, target, program = runtime.host, runtime.target, _program(runtime.target)
+    image = runtime.package(busybox_rootfs(runtime.builder), program)
+    with ExitStack() as stop:
+        network = stop.enter_context(Network.create(host))
+        folder = stop.enter_context(start_folder(host, image, {}))
+        cores = allocate(read_topology(host), program.vcpus, 0).target
+        host.speed.refresh()
+        deadline = time.monotonic() + host.patience(runtime.plan.start_timeout)
+        place = Placement(network, Port.for_trial(0), cores, folder, deadline)
+        guest = runtime.start(program, image, place, stop)
+        assert isinstance(guest, LinuxInstance)
+        try:
+            guest.boot()
+        except HostError as error:
+            raise HostError(f"{target} did not start: {guest.diagnose() or error}") from None
+        yield guest
+
+
+def _program(target: Target) -> Program:
+    """It is never launched: the agent does the work."""
+    command = ("/bin/busybox", "true")
+    workload = Workload(
+        name="idle",
+        folder=GUESTS,
+        description="An idle guest",
+        category="memory",
+        root=RootSpec(packages=("busybox",), keep=command[:1]),
+        scenarios={"idle": Scenario(command=command)},
+    )
+    return Program(workload, target, command, {}, vcpus=1, memory=MEMORY)

@@ -1,0 +1,57 @@
+"""`microvm`: Linux with a tiny init, the control agent and the root, all in the initramfs."""
+
+from sealbench.build.builder import Builder
+from sealbench.build.cache import Image
+from sealbench.build.compiler import launch_and_probe
+from sealbench.build.rootfs import Rootfs
+from sealbench.hosts import Host
+from sealbench.hosts.network import Port
+from sealbench.model.checks import Check
+from sealbench.model.plan import Plan
+from sealbench.model.target import Target
+from sealbench.qemu.argv import Guest
+from sealbench.runtimes.base import Program
+from sealbench.runtimes.guest import UEFI_TUNING
+from sealbench.runtimes.linux.base import LinuxRuntime, linux_guest
+from sealbench.runtimes.linux.images import WORKLOAD_ROOT, agent_rootfs, busybox_rootfs, initramfs_image
+from sealbench.runtimes.linux.kernel import Kernel
+from sealbench.runtimes.linux.lean_kernel import lean_build_check, lean_kernel
+from sealbench.runtimes.linux.storage import DISK_TUNINGS, with_scratch_disk
+from sealbench.runtimes.linux.trusted_code import initramfs_code
+from sealbench.runtimes.tunings import LINUX_TUNINGS
+
+LEAN = "lean"
+
+
+class MicroVm(LinuxRuntime):
+    name = "microvm"
+    tunings = (
+        LINUX_TUNINGS
+        | DISK_TUNINGS
+        | UEFI_TUNING
+        | {LEAN: "a minimal Linux, compiled once from Debian's source"}
+    )
+    start_seconds = (1.5, 6.0)
+
+    def __init__(self, target: Target, host: Host, builder: Builder, plan: Plan) -> None:
+        super().__init__(target, host, builder, plan)
+        self.lacks = {"disk": "the lean kernel has no file system for one"} if LEAN in target.tunings else {}
+
+    def build_checks(self) -> list[Check]:
+        return [lean_build_check()] if LEAN in self.target.tunings else []
+
+    def build_kernel(self) -> Kernel:
+        return lean_kernel(self.builder) if LEAN in self.target.tunings else super().build_kernel()
+
+    def package(self, root: Rootfs, program: Program) -> Image:
+        label = f"{program.workload.name} for {self.name}"
+        with self.builder.meanwhile(busybox_rootfs, agent_rootfs, launch_and_probe):
+            kernel = self.kernel()
+        image = initramfs_image(self.builder, kernel, {WORKLOAD_ROOT: root}, label)
+        return self.with_storage(program, image)
+
+    def system_code(self, image: Image) -> dict[str, int]:
+        return initramfs_code(self.builder, self.kernel())
+
+    def guest(self, program: Program, port: Port) -> Guest:
+        return with_scratch_disk(linux_guest(program.vcpus, program.memory, port), program)

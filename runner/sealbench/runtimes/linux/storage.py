@@ -1,0 +1,105 @@
+"""A Linux guest's scratch disk, and a read-only disk with the tools that set it up.
+
+Only the images of jobs that use a disk carry those, so the others keep their size and their trusted code.
+"""
+
+import lzma
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from sealbench.build.builder import Builder
+from sealbench.build.cache import Image, ImageManifest, link_or_copy
+from sealbench.build.commands import build_command
+from sealbench.build.disk import write_disk
+from sealbench.build.rootfs import build_rootfs
+from sealbench.hosts import Shell
+from sealbench.model.workload import RootSpec
+from sealbench.qemu.argv import STORAGE_SERIAL, Disk, Guest, ScratchDisk
+from sealbench.runtimes.base import IMAGE, Program
+from sealbench.runtimes.linux.guest_spec import GUESTS
+from sealbench.runtimes.linux.kernel import Kernel
+from sealbench.runtimes.scratch import SCRATCH_LINK
+
+STORAGE_DISK = "storage.img"
+
+LUKS, SCSI = "luks", "scsi"
+DISK_TUNINGS = {
+    LUKS: "encrypt the scratch disk with dm-crypt, under a key made in the guest",
+    SCSI: "attach the scratch disk by virtio-scsi, and not by virtio-blk",
+}
+_TOOLS = "/run/storage"
+GUEST_SCRATCH = f"{_TOOLS}/scratch"
+
+_MOUNT_TOOLS = """
+    found=$(grep -l "$1" /sys/block/*/serial); found=${found#/sys/block/}; tools=$2; shift 2
+    mkdir -p "$tools"; mount -t ext4 -o ro "/dev/${found%/serial}" "$tools"
+    exec chroot "$tools" /bin/busybox sh /set-up "$@"
+"""
+_SET_UP_SECONDS = 300.0
+_MODULES = {
+    "scsi": ("virtio_scsi", "sd_mod"),
+    "luks": ("dm_crypt", "aesni_intel", "xts"),
+}
+_ROOT = RootSpec(
+    packages=("busybox", "cryptsetup-bin", "e2fsprogs"),
+    keep=(
+        *("/bin/busybox", "/sbin/cryptsetup", "/sbin/mke2fs", "/etc/mke2fs.conf"),
+        # cryptsetup loads these by itself.
+        *("/usr/lib/x86_64-linux-gnu/libgcc_s.so.1", "/usr/lib/x86_64-linux-gnu/ossl-modules"),
+    ),
+    files={"/set-up": "storage/set-up"},
+)
+
+
+def with_storage_tools(builder: Builder, kernel: Kernel, image: Image) -> Image:
+    """The image with STORAGE_DISK beside its own files."""
+    root = build_rootfs(builder, _ROOT, GUESTS, "the tools for a scratch disk")
+
+    def build(entry: Path) -> ImageManifest:
+        for name in image.manifest.files:
+            link_or_copy(image.path / name, entry / name)
+        with builder.cache.workspace(entry / "tree") as tree:
+            link_or_copy(root.path, tree)
+            (tree / "sys").mkdir()
+            for group, names in _MODULES.items():
+                _add_modules(kernel, names, tree / "modules" / group)
+            write_disk(entry / STORAGE_DISK, tree, "storage", 0, {})
+        return image.manifest.model_copy(update={"packages": root.entry.packages | image.packages})
+
+    inputs = {"parts": [image.digest, root.digest, kernel.entry.digest]}
+    return builder.cache.obtain("images", inputs, build, ImageManifest)
+
+
+def _add_modules(kernel: Kernel, names: tuple[str, ...], folder: Path) -> None:
+    """Uncompressed, and numbered in the order in which they load."""
+    where = (f"--dirname={kernel.entry.path / 'all'}", f"--set-version={kernel.release}")
+    plan = build_command("modprobe", f"--config={os.devnull}", *where, "--show-depends", "--all", *names)
+    folder.mkdir(parents=True)
+    for number, path in enumerate(
+        dict.fromkeys(re.findall(r"^insmod (.*\.ko(?:\.xz)?)", plan, re.MULTILINE))
+    ):
+        data = Path(path).read_bytes()
+        name = f"{number:02}-{Path(path).name.removesuffix('.xz')}"
+        (folder / name).write_bytes(lzma.decompress(data) if path.endswith(".xz") else data)
+
+
+def with_scratch_disk(guest: Guest, program: Program) -> Guest:
+    if not program.scratch:
+        return guest
+    tools = Disk(f"{IMAGE}/{STORAGE_DISK}", read_only=True, serial=STORAGE_SERIAL)
+    scratch = ScratchDisk(SCRATCH_LINK, scsi=SCSI in program.target.tunings)
+    return replace(guest, disks=(*guest.disks, tools), scratch=scratch)
+
+
+def disk_tunings(program: Program) -> list[str]:
+    return [name for name in program.target.tunings if name in DISK_TUNINGS]
+
+
+def mount_scratch(guest: Shell, program: Program) -> dict[str, JsonValue]:
+    """Format the disk and mount it at GUEST_SCRATCH. Gives the guest's own account of it."""
+    text = guest.script(_MOUNT_TOOLS, STORAGE_SERIAL, _TOOLS, *disk_tunings(program), timeout=_SET_UP_SECONDS)
+    return {key: value for key, _, value in (line.partition("=") for line in text.splitlines()) if value}

@@ -1,0 +1,89 @@
+"""`native`: a process of the host, confined to the root and to a guest's cores and memory."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from sealbench.build.cache import Entry as Entry
+from sealbench.build.cache import Image, ImageManifest, link_or_copy
+from sealbench.build.compiler import launch_and_probe
+from sealbench.build.rootfs import Rootfs
+from sealbench.hosts import Process
+from sealbench.hosts.network import Port
+from sealbench.model.checks import Check
+from sealbench.model.target import NATIVE
+from sealbench.model.target import Target as Target
+from sealbench.runtimes.base import IMAGE, OVERLAY_FOLDER, Placement, Program, Runtime
+from sealbench.runtimes.instance import Findings, Instance
+from sealbench.runtimes.launcher import LAUNCH, launch_argv
+from sealbench.runtimes.process import ProcessInstance, spawn_on_bridge
+from sealbench.runtimes.scratch import SCRATCH_LINK, make_scratch
+from sealbench.tee.attestation.verify import verify_evidence
+from sealbench.tee.cloud_vm import own_evidence, own_tee
+from sealbench.tee.vm import vm_tees
+
+
+class NativeInstance(ProcessInstance):
+    def __init__(self, runtime: Runtime, process: Process, scratch: dict[str, JsonValue]) -> None:
+        super().__init__(runtime.host, process)
+        self._settings, self._target, self._scratch = runtime.settings, runtime.target, scratch
+
+    def findings(self) -> Findings:
+        findings = super().findings()
+        if self._scratch:
+            findings.details["scratch"] = self._scratch
+        if self._target.confidential:
+            findings.add_evidence(own_evidence(self.host, self._settings, self._target.tee), self._settings)
+        return findings
+
+
+class Native(Runtime):
+    name = NATIVE
+    host_tees = tuple(tee.name for tee in vm_tees())
+
+    def host_checks(self) -> list[Check]:
+        if not self.target.confidential:
+            return []
+        if own_tee(self.host).tee != self.target.tee:
+            remedy = (
+                f"native:{self.target.tee} is for a host that is one; on bare metal, use vm:{self.target.tee}"
+            )
+            return [
+                Check("evidence", False, f"the host shows no sign of being a {self.target.tee} guest", remedy)
+            ]
+        # The host's certificates may be few or old. A trial completes them before it verifies.
+        problem = verify_evidence(
+            own_evidence(self.host, self.settings, self.target.tee).without_certificates()
+        ).problem
+        remedy = "it needs root (or sudo = true), and the TEE's guest driver or Azure's vTPM"
+        return [Check("evidence", not problem, problem, remedy if problem else "")]
+
+    def package(self, root: Rootfs, program: Program) -> Image:
+        programs = launch_and_probe(self.builder)
+
+        def build(entry: Path) -> ImageManifest:
+            link_or_copy(root.path, entry / "root")
+            link_or_copy(programs.path / LAUNCH, entry / LAUNCH)
+            return ImageManifest(packages=root.entry.packages)
+
+        inputs = {"runtime": self.name, "root": root.entry.digest, "launcher": programs.digest}
+        return self.builder.cache.obtain(
+            "images", inputs | {"packages": root.entry.packages}, build, ImageManifest
+        )
+
+    def argv(self, program: Program, port: Port) -> list[str]:
+        return launch_argv(
+            f"{IMAGE}/{LAUNCH}",
+            program.command,
+            program.environment,
+            root=f"{IMAGE}/root",
+            overlay=OVERLAY_FOLDER,
+            scratch=SCRATCH_LINK if program.scratch else None,
+            memory=program.memory,
+        )
+
+    def start(self, program: Program, image: Image, place: Placement, stop: ExitStack) -> Instance:
+        scratch = make_scratch(self.settings, program, place, stop, as_disk=False) if program.scratch else {}
+        process = spawn_on_bridge(self.argv(program, place.port), place, stop)
+        return NativeInstance(self, process, scratch)

@@ -1,6 +1,0 @@
-"""Results that were measured elsewhere, brought into a results folder. See docs/import.md."""
-
-from sealbench.sweep.importing.files import Labels
-from sealbench.sweep.importing.storing import ImportOutcome, import_files
-
-__all__ = ["ImportOutcome", "Labels", "import_files"]

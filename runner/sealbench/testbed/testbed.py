@@ -1,0 +1,101 @@
+"""One host's network, cores and client. They are set up anew after its connection was lost."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+
+from sealbench.build.builder import Builder
+from sealbench.build.compiler import launch_and_probe
+from sealbench.hosts import Host
+from sealbench.hosts.cores import Allocation, Cores, allocate
+from sealbench.hosts.machine import machine_id
+from sealbench.hosts.network import Network, Port
+from sealbench.hosts.quiet import quiet_host
+from sealbench.hosts.topology import Core, read_topology
+from sealbench.model.errors import HostError
+from sealbench.model.plan import Plan
+from sealbench.model.workload import Workload
+from sealbench.testbed.client import Client
+from sealbench.testbed.client_size import ClientSize
+from sealbench.testbed.remote_network import Route
+from sealbench.testbed.routes import find_route
+
+
+@dataclass(frozen=True)
+class RemoteClient:
+    route: Route
+    cores: Cores
+    same_machine: bool
+
+
+class Testbed:
+    # These are set by `ensure_up`.
+    network: Network
+    topology: Sequence[Core]
+    client_size: ClientSize
+    # The path of the probe program on the host.
+    probe: str
+
+    def __init__(self, host: Host, builder: Builder, plan: Plan, tools: Iterable[str]) -> None:
+        """Builds the client, and starts nothing."""
+        self.host, self.builder, self.plan = host, builder, plan
+        self.client = Client(host, builder, plan.client, tools)
+        self.remote: RemoteClient | None = None
+        self._running: ExitStack | None = None
+
+    def ensure_up(self, workload: Workload, client_size: ClientSize) -> None:
+        """Raises HostError while the host, or a server's client, cannot be reached."""
+        if self.host.lost():
+            self.close()
+        for host in self.hosts_for(workload):
+            host.recover()
+            host.speed.refresh()
+        if self._running and not self.network.switch.is_alive():
+            self.close()
+        self._running, self.client_size = self._running or self._set_up(), client_size
+        if self.host.has_remote_client and workload.server:
+            self.remote = self.remote or self._find_remote_client()
+
+    def hosts_for(self, workload: Workload) -> list[Host]:
+        return [self.host, *([self.host.client] if workload.server else [])]
+
+    def close(self) -> None:
+        running, self._running, self.remote = self._running, None, None
+        if running:
+            with suppress(HostError):
+                running.close()
+
+    def _set_up(self) -> ExitStack:
+        self.topology, programs = read_topology(self.host), launch_and_probe(self.builder)
+        self.probe = f"{self.host.stage(programs.path, programs.digest)}/probe"
+        with ExitStack() as running:
+            if self.plan.tune_host:
+                running.enter_context(quiet_host(self.host))
+            self.network = running.enter_context(Network.create(self.host))
+            running.callback(self.client.close)
+            return running.pop_all()
+
+    def _find_remote_client(self) -> RemoteClient:
+        cores = read_topology(self.host.client)
+        # A core each, before any core's second thread.
+        cpus = [core[0] for core in reversed(cores)] + [cpu for core in cores for cpu in core[1:]]
+        same_machine = machine_id(self.host.client) == machine_id(self.host)
+        return RemoteClient(
+            find_route(self.host), Cores(tuple(cpus[: self.plan.client.vcpus]), ()), same_machine
+        )
+
+    @property
+    def start_timeout(self) -> float:
+        return self.host.patience(self.plan.start_timeout)
+
+    def port(self, port: Port, workload: Workload) -> Port:
+        return replace(port, outside=self.remote.route.address) if self.remote and workload.server else port
+
+    def allocation(self, workload: Workload, vcpus: int) -> Allocation:
+        if self.remote and workload.server:
+            alone = allocate(self.topology, vcpus, 0)
+            return replace(alone, client=self.remote.cores, shared=alone.shared or self.remote.same_machine)
+        size = self.client_size
+        return allocate(
+            self.topology, vcpus, size.vcpus if workload.server else 0, self.plan.guests, size.queues
+        )

@@ -1,0 +1,1 @@
+"""One trial: a server under load or a job, with its probes and counters."""

@@ -1,0 +1,118 @@
+"""What one trial works with, and starting its target."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+
+from sealbench.build.cache import Image
+from sealbench.build.rootfs import Rootfs
+from sealbench.hosts.cores import Allocation, Cores
+from sealbench.hosts.network import Port
+from sealbench.model.errors import HostError, TrialError
+from sealbench.plan.cells import Cell
+from sealbench.runtimes.base import Placement, Program
+from sealbench.runtimes.instance import Instance
+from sealbench.runtimes.staging import start_folder
+from sealbench.testbed.testbed import Testbed
+from sealbench.trial.record import Record
+
+# Shares no factor with the number of ports, so that the guests of a trial never meet on one.
+_PORT_STRIDE = 7
+
+
+@dataclass(frozen=True)
+class Packaged:
+    """A cell with its root, and an image for each of its programs."""
+
+    cell: Cell
+    root: Rootfs
+    images: tuple[Image, ...]
+    trusted_code: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    """A further copy of the target, in a plan with several guests."""
+
+    name: str
+    instance: Instance
+    port: Port
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """All that one trial works with."""
+
+    testbed: Testbed
+    packaged: Packaged
+    port: Port
+    record: Record
+    # Set in a start that is made for this counter alone.
+    costly_counter: str = ""
+    # Those of the start that is under way.
+    neighbours: list[Neighbour] = field(default_factory=list)
+
+    @property
+    def cell(self) -> Cell:
+        return self.packaged.cell
+
+    @property
+    def allocation(self) -> Allocation:
+        return self.testbed.allocation(self.cell.workload, self.cell.vcpus)
+
+    def start_client(self) -> None:
+        testbed = self.testbed
+        testbed.client.ensure_up(testbed.network, self.allocation.client, testbed.client_size.queues)
+
+    @contextmanager
+    def booted(
+        self, program: Program, image: Image, log: str, overlay: Mapping[str, bytes] | None = None
+    ) -> Iterator[Instance]:
+        """Start and boot the target and its neighbours. A failure comes out with the console's end."""
+        runtime, record, allocation = self.cell.runtime, self.record, self.allocation
+        record.keep_command("target", runtime.argv(program, self.port))
+        with ExitStack() as stop:
+
+            def start(port: Port, cores: Cores, log: str) -> Instance:
+                folder = stop.enter_context(start_folder(self.cell.host, image, overlay or {}))
+                deadline = time.monotonic() + self.testbed.start_timeout
+                place = Placement(self.testbed.network, port, cores, folder, deadline, overlay or {})
+                instance = runtime.start(program, image, place, stop)
+                stop.callback(lambda: record.keep(log, instance.console.text().encode()))
+                return instance
+
+            stop.callback(self.neighbours.clear)
+            for number, cores in enumerate(allocation.neighbours, 1):
+                name, port = f"guest{number + 1}", self._port_after(number * _PORT_STRIDE)
+                own_log = f"{log.removesuffix('console.log')}{name}.log"
+                self.neighbours.append(Neighbour(name, start(port, cores, own_log), port))
+            instance = start(self.port, allocation.target, log)
+            record.accelerator = instance.accelerator
+            try:
+                self._boot_together(instance)
+                yield instance
+                for each in self.neighbours:
+                    problems = each.instance.findings().problems
+                    record.findings.problems += [f"{each.name}: {problem}" for problem in problems]
+            except (HostError, TrialError) as error:
+                cause = instance.diagnose() or str(error)
+                ending = instance.console.ending()
+                raise TrialError(f"{cause}; its console ends:\n{ending}" if ending else cause) from None
+
+    def _port_after(self, steps: int) -> Port:
+        return Port.for_trial(self.port.number - Port.for_trial(0).number + steps)
+
+    def _boot_together(self, instance: Instance) -> None:
+        instance.boot()
+        for each in self.neighbours:
+            try:
+                each.instance.boot()
+            except HostError as error:
+                raise TrialError(f"{each.name}: {each.instance.diagnose() or error}") from None
+
+    def launch(self, instance: Instance) -> None:
+        """No program starts before every guest is up, so that jobs run at the same time."""
+        for each in self.neighbours:
+            each.instance.launch()
+        instance.launch()

@@ -1,0 +1,52 @@
+"""A start of its own for each costly counter. Nothing but that counter is kept from it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from sealbench.model.errors import HostError, TrialError
+from sealbench.model.trial import Measurement
+from sealbench.trial.attempt import Attempt
+from sealbench.trial.counters.perf import COSTLY, PerfCounter
+from sealbench.trial.record import Record
+
+
+def add_costly_counters(attempt: Attempt, run: Callable[[Attempt], None]) -> None:
+    """`run` goes through a trial's scenarios."""
+    record = attempt.record
+    if record.findings.problems:
+        return
+    for name in dict.fromkeys(attempt.testbed.plan.counters):
+        counter = COSTLY[name]
+        counted: list[Measurement] = []
+        reason = counter.obstacle(attempt.cell.host, attempt.cell.target, record.accelerator)
+        if not reason:
+            own = Record(record.raw / f"counters-{name}", record.size_suffix)
+            own.raw.mkdir()
+            try:
+                run(replace(attempt, record=own, costly_counter=name))
+            except (HostError, TrialError) as error:
+                own.findings.problems.append(str(error))
+            if own.findings.problems:
+                reason = f"the start that counts them failed: {own.findings.problems[0].splitlines()[0]}"
+            counted = own.measurements
+        for index, each in enumerate(record.measurements):
+            # A server's start, a search and a curve's dead end have no one window.
+            if any(sample.metric == "cpu_time" for sample in each.samples):
+                record.measurements[index] = _merged(each, counter, reason or counted[index])
+
+
+def _merged(measurement: Measurement, counter: type[PerfCounter], counted: Measurement | str) -> Measurement:
+    samples = measurement.samples
+    if isinstance(counted, str):
+        absent = dict.fromkeys(counter.metrics, counted)
+    elif not counted.samples:
+        absent = dict.fromkeys(counter.metrics, "the server did not get this far while they were counted")
+    else:
+        absent = {metric: why for metric, why in counted.absent.items() if metric in counter.metrics}
+        found = [sample for sample in counted.samples if sample.metric.startswith(counter.prefixes)]
+        if found:
+            samples = (
+                *(sample for sample in samples if not sample.metric.startswith(counter.prefixes)),
+                *found,
+            )
+    return measurement.model_copy(update={"samples": samples, "absent": measurement.absent | absent})

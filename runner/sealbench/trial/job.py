@@ -1,0 +1,112 @@
+"""The trial of a job: a fresh start for each scenario, read from the console."""
+
+import time
+from contextlib import ExitStack
+
+from sealbench.build.cache import Image
+from sealbench.hosts.console import Line
+from sealbench.hosts.usage import Usage
+from sealbench.model.errors import TrialError
+from sealbench.plan.cells import Cell
+from sealbench.plan.steps import Step
+from sealbench.runtimes.instance import Instance
+from sealbench.runtimes.launcher import EXIT_LINE
+from sealbench.store.folder import file_name
+from sealbench.tools.base import Reading
+from sealbench.tools.job import BEGIN, END, read_job, read_output
+from sealbench.trial.attempt import Attempt, Neighbour
+from sealbench.trial.counters.window import Window
+from sealbench.trial.neighbours import NeighbourRun, with_neighbours
+from sealbench.trial.record import with_samples
+from sealbench.trial.resources import start_times, with_resources
+
+_HEALTH_INTERVAL = 1.0
+_LAST_LINES = 0.2
+
+
+def run_job(attempt: Attempt) -> None:
+    for number, (step, image) in enumerate(zip(attempt.cell.steps, attempt.packaged.images, strict=True), 1):
+        time.sleep(step.pause)
+        try:
+            _run_step(attempt, step, image, f"{number}-{file_name(step.name)[:80]}.")
+        except TrialError as error:
+            raise TrialError(f"{step.name}: {error}") from None
+
+
+def _run_step(attempt: Attempt, step: Step, image: Image, prefix: str) -> None:
+    with attempt.booted(attempt.cell.program(step), image, f"{prefix}console.log") as instance:
+        with ExitStack() as counting:
+            prepared = Window.prepare(attempt, instance, prefix.removesuffix("."))
+            # A guest with a shell waits to be told, so perf can attach before its job begins.
+            window = counting.enter_context(prepared) if instance.shell else None
+            attempt.launch(instance)
+            launched = time.monotonic()
+            begin = _begin(instance, step, attempt.testbed.plan.start_timeout)
+            window = window or counting.enter_context(prepared)
+            window.open()
+            instance.program_is_up()
+            end = _end(instance, step)
+            window.close()
+            window.must_match(begin.at, end.at)
+            fault = instance.finish_job()
+            total = instance.usage()
+            seconds = time.monotonic() - launched
+        used = Usage(total.cpu_seconds - instance.cpu_seconds_before_program, total.peak_bytes)
+        others = [_finish(neighbour, attempt.cell, step, launched) for neighbour in attempt.neighbours]
+        start_samples = start_times(instance, begin.at) if begin.text and begin is not end else []
+        reading = _read(instance, attempt.cell, step, fault)
+        findings = instance.findings()
+    attempt.record.note(findings, prefix)
+    measurement = reading.measurement.model_copy(update={"parameters": attempt.cell.parameters(step)})
+    reading = Reading(with_samples(measurement, [*start_samples, *findings.samples]), reading.problems)
+    reading = window.added_to(with_resources(reading, attempt.cell, instance, used, seconds))
+    attempt.record.add(step.name, with_neighbours(reading, begin.at, end.at, others))
+
+
+def _finish(neighbour: Neighbour, cell: Cell, step: Step, launched: float) -> NeighbourRun:
+    instance = neighbour.instance
+    try:
+        end = _end(instance, step)
+    except TrialError as error:
+        raise TrialError(f"{neighbour.name}: {error}") from None
+    reading = _read(instance, cell, step, instance.finish_job())
+    began = launched if step.scenario.output else (instance.console.find(BEGIN) or end).at
+    return NeighbourRun(neighbour.name, reading, began, end.at)
+
+
+def _begin(instance: Instance, step: Step, timeout: float) -> Line:
+    """A job that prints a tool's report has no markers: it lasts from its launch to its exit."""
+    if step.scenario.output:
+        return Line(time.monotonic(), "")
+    return _wait_for(instance, f"{BEGIN}|{END}", timeout, "begin marker")
+
+
+def _end(instance: Instance, step: Step) -> Line:
+    scenario = step.scenario
+    if not scenario.output:
+        return _wait_for(instance, END, scenario.timeout, "end marker")
+    pattern = "|".join(filter(None, (scenario.last_line, EXIT_LINE)))
+    return _wait_for(instance, pattern, scenario.timeout, "last line")
+
+
+def _read(instance: Instance, cell: Cell, step: Step, fault: str | None) -> Reading:
+    text, tool = instance.console.text(), step.scenario.output
+    reading = read_output(text, tool, cell.parameters(step)) if tool else read_job(text)
+    # A tool explains its failure in its own words.
+    if fault and tool:
+        return Reading(reading.measurement, (f"{fault}:\n{instance.console.ending(4)}", *reading.problems))
+    return Reading(reading.measurement, reading.problems or ((fault,) if fault else ()))
+
+
+def _wait_for(instance: Instance, pattern: str, timeout: float, what: str) -> Line:
+    # A guest can be much slower than its host, and where it has a shell it can be timed.
+    began, deadline = time.monotonic(), (instance.shell or instance.host).deadline(timeout)
+    while not (line := instance.console.wait_for(pattern, min(_HEALTH_INTERVAL, deadline.left))):
+        if failure := instance.failure():
+            # A program's end can be known before its last lines have been read.
+            if line := instance.console.wait_for(pattern, instance.host.patience(_LAST_LINES)):
+                break
+            raise TrialError(f"{failure} before the job's {what}")
+        if deadline.passed() and not instance.console.find(pattern):
+            raise TrialError(f"the job printed no {what} in {time.monotonic() - began:.0f} s")
+    return line

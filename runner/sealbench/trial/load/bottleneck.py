@@ -1,0 +1,65 @@
+"""Whether the client or the link, and not the target, was a run's bottleneck."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sealbench.model.trial import CPU_PER_REQUEST, Measurement, Sample
+from sealbench.trial.record import with_samples
+
+# Shares of the CPU that a side can use. A busy client is excused by a busy target; a spent one is not.
+BUSY = 0.8
+SPENT = 0.95
+
+
+@dataclass(frozen=True)
+class Sides:
+    """CPUs in use over one run, 1.0 being a whole one, and how many each side could use."""
+
+    target: float
+    target_cpus: int
+    tool: float
+    tool_threads: int
+    client_cpus: int
+    # The busiest of the host's threads that carry the client VM's packets.
+    link: float = 0.0
+    # The one thread that emulates the client's vCPUs. Under KVM they poll when idle, so are not asked.
+    emulator: float | None = None
+
+    @property
+    def tool_share(self) -> float:
+        """Of the CPUs that the tool's threads could use."""
+        return self.tool / min(self.tool_threads, self.client_cpus)
+
+
+def client_bound_advice(sides: Sides, target_polls: Callable[[], bool]) -> str | None:
+    """What to change, or None where the target was the limit or nothing was."""
+    client = max(sides.tool_share, sides.emulator or 0)
+    busiest = max(client, sides.link)
+    if busiest < BUSY:
+        return None
+    if busiest < SPENT and sides.target >= BUSY * sides.target_cpus and not target_polls():
+        return None
+    if sides.link > client:
+        return (
+            "the client VM's network thread had no CPU to spare, so the link was the bottleneck: "
+            "use --client host, or a host with vhost_net and cores for more client.queues"
+        )
+    if sides.emulator is not None:
+        return "the emulated client had no CPU to spare: use --client host, or a host with KVM"
+    if sides.tool_threads < sides.client_cpus:
+        return f"the load tool's threads had no CPU to spare: set threads = {sides.client_cpus} in the plan"
+    return (
+        f"the client used all its CPUs ({sides.client_cpus}): use a host with more cores or a client on "
+        "another host, or raise client.vcpus if the plan sets it"
+    )
+
+
+def with_cpu_per_request(measurement: Measurement, target_polls: bool) -> Measurement:
+    """What a run that the client limited can still say about the server."""
+    values = {sample.metric: sample.value for sample in measurement.samples}
+    if values.get("requests") and "cpu_time" in values and not target_polls:
+        seconds = values["cpu_time"] / values["requests"]
+        sample = Sample(metric=CPU_PER_REQUEST, unit="s", value=seconds, better="lower")
+        return with_samples(measurement, [sample])
+    why = "the target is busy without any load" if target_polls else "the tool counts no requests"
+    return measurement.model_copy(update={"absent": measurement.absent | {CPU_PER_REQUEST: why}})

@@ -1,0 +1,112 @@
+"""The highest rate at which latency stays under a limit."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from sealbench.model.trial import CLIENT_BOUND, LIMIT_OUTSIDE_RANGE, SATURATED, Measurement, Sample
+from sealbench.tools.base import Reading
+from sealbench.tools.limit import SEARCH_RUNS, Limit
+
+# One run finds the peak and one is kept for an end of the range; six halvings of this leave 4.4%.
+RANGE = 16
+
+
+@dataclass(frozen=True)
+class SearchRun:
+    # None for the closed-loop run.
+    rate: int | None
+    reading: Reading
+    latency: float | None
+    met: bool
+
+
+class _InvalidProbeError(Exception):
+    pass
+
+
+@dataclass
+class Search:
+    limit: Limit
+    # Runs at a rate, or closed-loop for None, with overload counted as saturation.
+    measure: Callable[[int | None], Reading]
+    # Gives the nearest rate that the tool can offer.
+    nearest: Callable[[float], int]
+    probes: list[SearchRun] = field(default_factory=list)
+
+    def run(self) -> Reading:
+        try:
+            peak = self._probe(None)
+            if not (throughput := peak.reading.value("throughput")):
+                return Reading(peak.reading.measurement, ("the search found no peak: nothing was answered",))
+            self._bisect(self.nearest(throughput / RANGE), self.nearest(throughput))
+        except _InvalidProbeError:
+            last = self.probes[-1]
+            where = f"at {last.rate} a second" if last.rate else "at its peak"
+            return Reading(
+                last.reading.measurement, tuple(f"{where}: {why}" for why in last.reading.problems)
+            )
+        return Reading(self._result(peak, throughput))
+
+    def _probe(self, rate: int | None) -> SearchRun:
+        reading = self.measure(rate)
+        latency = self.limit.latency(reading.measurement)
+        kept_up = SATURATED not in reading.measurement.flags
+        self.probes.append(
+            SearchRun(
+                rate, reading, latency, kept_up and latency is not None and latency <= self.limit.seconds
+            )
+        )
+        if reading.problems:
+            raise _InvalidProbeError
+        return self.probes[-1]
+
+    def _bisect(self, low: int, high: int) -> None:
+        for _ in range(SEARCH_RUNS - 2):
+            middle = self.nearest(math.sqrt(low * high))
+            if not low < middle < high:
+                break
+            low, high = (middle, high) if self._probe(middle).met else (low, middle)
+        # An end of the range that was never moved has only been assumed so far.
+        tried = {probe.rate for probe in self.probes}
+        for end in sorted({low, high} - tried):
+            if not self._probe(end).met:
+                break
+
+    def _result(self, peak: SearchRun, throughput: float) -> Measurement:
+        paced = sorted((probe for probe in self.probes if probe.rate), key=lambda probe: probe.rate or 0)
+        best = next((probe for probe in reversed(paced) if probe.met), None)
+        failed = next((probe for probe in paced if not probe.met), None)
+        low = float(best.rate or 0) if best else 0.0
+        high = float(failed.rate or 0) if failed else low
+        shown = (best or paced[0]).reading.measurement
+        # Whatever stopped the search from going higher is the bottleneck.
+        deciding = (failed or peak).reading.measurement
+        flags, notes = list[str](), list[str]()
+        if CLIENT_BOUND in deciding.flags:
+            flags.append(CLIENT_BOUND)
+            # The advice is a client-bound run's first note.
+            notes += deciding.notes[:1]
+        if not (best and failed):
+            flags.append(LIMIT_OUTSIDE_RANGE)
+            notes.append(
+                "the limit was still met at the closed-loop peak: tighten it, or raise connections"
+                if best
+                else "the limit was not met even at the lowest rate searched: loosen it"
+            )
+        elif high > 1.05 * low:
+            notes.append(
+                "the tool's steps of rate are coarser than 5% here: lower connections for finer ones"
+            )
+        samples = (
+            Sample(metric="throughput_at_limit", unit="1/s", value=low, better="higher", bracket=(low, high)),
+            Sample(metric="peak_throughput", unit="1/s", value=throughput, better="higher"),
+        )
+        return shown.model_copy(
+            update={
+                "samples": samples,
+                "flags": tuple(flags),
+                "notes": tuple(notes),
+                "latency_percentiles": (),
+            }
+        )

@@ -1,0 +1,64 @@
+"""A trial's record while it is being made."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sealbench.hosts import Completed
+from sealbench.model.trial import EvidenceLevel, Measurement, Sample
+from sealbench.runtimes.instance import Findings
+from sealbench.store.folder import file_name
+from sealbench.tools.base import Reading
+
+
+def with_samples(measurement: Measurement, samples: Iterable[Sample]) -> Measurement:
+    """A figure that the measurement already has keeps its value."""
+    known = {sample.metric for sample in measurement.samples}
+    added = (sample for sample in samples if sample.metric not in known)
+    return measurement.model_copy(update={"samples": (*measurement.samples, *added)})
+
+
+@dataclass
+class Record:
+    raw: Path
+    size_suffix: str
+    measurements: list[Measurement] = field(default_factory=list)
+    findings: Findings = field(default_factory=Findings)
+    accelerator: str = ""
+    network: str = ""
+    round_trip: float | None = None
+    _levels: list[EvidenceLevel | None] = field(default_factory=list)
+
+    def add(self, scenario: str, reading: Reading) -> None:
+        self.measurements.append(
+            reading.measurement.model_copy(update={"scenario": scenario + self.size_suffix})
+        )
+        self.findings.problems += [f"{scenario}: {problem}" for problem in reading.problems]
+
+    def note(self, findings: Findings, prefix: str = "") -> None:
+        """Merge in what a runtime found. Its samples are the caller's to place."""
+        own = self.findings
+        own.flags += findings.flags
+        own.problems += findings.problems
+        own.differences += findings.differences
+        own.twin_differences += findings.twin_differences
+        own.details |= findings.details
+        # Of several starts, the weakest evidence speaks for the trial.
+        self._levels.append(findings.evidence)
+        own.evidence = min(self._levels, key=(None, "reported", "attested").index)
+        for name, data in findings.files.items():
+            self.keep(prefix + name, data)
+
+    def keep(self, name: str, data: bytes) -> None:
+        (self.raw / file_name(name)).write_bytes(data)
+
+    def keep_command(self, label: str, argv: Sequence[str]) -> None:
+        with (self.raw / "commands.txt").open("a", encoding="utf-8") as file:
+            file.write(f"# {label}\n{shlex.join(argv)}\n")
+
+    def keep_run(self, label: str, done: Completed) -> None:
+        self.keep_command(f"{label}: status {done.status} after {done.seconds:.2f} s", done.argv)
+        for suffix, data in (("out", done.stdout), ("err", done.stderr)):
+            if data:
+                self.keep(f"{file_name(label)[:110]}.{suffix}", data)

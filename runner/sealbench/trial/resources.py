@@ -1,0 +1,47 @@
+"""The target's CPU time and memory over a measured window."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from sealbench.hosts.usage import Usage
+from sealbench.model.quantities import format_size
+from sealbench.model.trial import Sample
+from sealbench.plan.cells import Cell
+from sealbench.runtimes.instance import Instance
+from sealbench.tools.base import Reading
+from sealbench.trial.record import with_samples
+
+_METRICS = ("cpu_time", "cpu_use", "peak_memory")
+
+
+def start_times(instance: Instance, ready_at: float) -> list[Sample]:
+    """time_to_ready and its phases."""
+    seconds = {"time_to_ready": ready_at - instance.started} | instance.boot_phases(ready_at)
+    return [Sample(metric=metric, unit="s", value=value, better="lower") for metric, value in seconds.items()]
+
+
+def with_resources(reading: Reading, cell: Cell, instance: Instance, used: Usage, seconds: float) -> Reading:
+    """`used` holds the window's CPU time and the peak since the start."""
+    if not used.is_known:
+        return _without(reading, _METRICS, "the target had ended before the host could read what it used")
+    # A run of fixed length gets no better by using less CPU, so these two have no direction.
+    samples = [
+        Sample(metric="cpu_time", unit="s", value=used.cpu_seconds),
+        Sample(metric="cpu_use", unit="", value=used.cpu_seconds / seconds),
+    ]
+    problems = reading.problems
+    if cell.target.tee in cell.runtime.tees:
+        reading = _without(reading, ["peak_memory"], "the host cannot see how much private memory is in use")
+    elif why := instance.hidden_memory:
+        reading = _without(reading, ["peak_memory"], why)
+    else:
+        samples.append(Sample(metric="peak_memory", unit="B", value=used.peak_bytes, better="lower"))
+        # The kernel limits each process alone; QEMU's own memory comes on top of a guest's.
+        if not instance.accelerator and used.peak_bytes > cell.memory:
+            problems += (f"it used more than its {format_size(cell.memory)}: raise `memory` in the plan",)
+    return replace(reading, measurement=with_samples(reading.measurement, samples), problems=problems)
+
+
+def _without(reading: Reading, metrics: Iterable[str], why: str) -> Reading:
+    absent = reading.measurement.absent | dict.fromkeys(metrics, why)
+    return replace(reading, measurement=reading.measurement.model_copy(update={"absent": absent}))

@@ -1,0 +1,108 @@
+"""One trial, from its slot to its stored record. Whatever fails inside, the sweep goes on."""
+
+import time
+from pathlib import Path
+
+from sealbench.build.digests import data_digest
+from sealbench.hosts.machine import cpu_info
+from sealbench.model.errors import HostError, TrialError
+from sealbench.model.trial import EMULATED, SHARED_CORES, Conditions, Trial
+from sealbench.model.workload import DEFAULT_VARIANT
+from sealbench.plan.pacing import averaged
+from sealbench.plan.schedule import Slot
+from sealbench.store import timestamp
+from sealbench.testbed.client_size import ClientSize
+from sealbench.testbed.cloud_twin import twin_of
+from sealbench.testbed.emulation import is_emulated_host
+from sealbench.testbed.testbed import Testbed
+from sealbench.trial.attempt import Attempt, Packaged
+from sealbench.trial.counters.costly import add_costly_counters
+from sealbench.trial.job import run_job
+from sealbench.trial.network_path import open_path
+from sealbench.trial.record import Record
+from sealbench.trial.server import run_server
+
+
+def run_trial(testbed: Testbed, packaged: Packaged, slot: Slot, client_size: ClientSize, raw: Path) -> Trial:
+    cell, guests = packaged.cell, testbed.plan.guests
+    # In every scenario's name, so that no report pools or compares it with a lone guest's figure.
+    record = Record(raw, cell.size_suffix + (f"/guests={guests}" if guests > 1 else ""))
+    findings, conditions = record.findings, Conditions()
+    started, began = timestamp(), time.monotonic()
+    flags: list[str] = []
+    try:
+        testbed.ensure_up(cell.workload, client_size)
+        started, began = timestamp(), time.monotonic()
+        attempt = Attempt(testbed, packaged, testbed.port(slot.port, cell.workload), record)
+        flags, conditions = _testbed_flags(attempt), _conditions(attempt)
+        _run_scenarios(attempt)
+        add_costly_counters(attempt, _run_scenarios)
+    except (HostError, TrialError) as error:
+        findings.problems.append(str(error))
+    if lost := next(filter(None, (host.lost() for host in testbed.hosts_for(cell.workload))), None):
+        # Whatever else went wrong followed from it.
+        findings.problems[:] = [lost]
+    if cell.target.confidential and not findings.evidence and not findings.problems:
+        findings.problems.append(f"there is no evidence that it ran under {cell.target.tee}")
+    if twin := twin_of(cell.runtime):
+        findings.details["twin"] = str(twin)
+    return Trial(
+        id=slot.id,
+        round=slot.round,
+        workload=cell.workload.name,
+        category=cell.workload.category,
+        target=str(cell.target),
+        control=cell.control,
+        started=started,
+        seconds=round(time.monotonic() - began, 3),
+        measurements=averaged(record.measurements),
+        problems=tuple(dict.fromkeys(findings.problems)),
+        flags=tuple(dict.fromkeys([*flags, *findings.flags])),
+        differences=tuple(dict.fromkeys([*packaged.images[0].manifest.differences, *findings.differences])),
+        twin_differences=tuple(dict.fromkeys(findings.twin_differences)),
+        conditions=conditions.model_copy(
+            update={
+                "accelerator": record.accelerator,
+                "network": record.network,
+                "round_trip": record.round_trip,
+            }
+        ),
+        evidence=findings.evidence,
+        trusted_code=packaged.trusted_code,
+        details=findings.details,
+    )
+
+
+def _run_scenarios(attempt: Attempt) -> None:
+    if server := attempt.cell.workload.server:
+        with open_path(attempt, server):
+            run_server(attempt, server)
+    else:
+        run_job(attempt)
+
+
+def _testbed_flags(attempt: Attempt) -> list[str]:
+    cell, client, cache = attempt.cell, attempt.testbed.client, attempt.testbed.builder.cache
+    emulated_client = cell.workload.server and (
+        client.emulated or is_emulated_host(client.host, cache.folder)
+    )
+    emulated_target = cell.runtime.is_emulated or is_emulated_host(cell.host, cache.folder)
+    flags = {
+        EMULATED: emulated_client or emulated_target,
+        SHARED_CORES: attempt.allocation.shared,
+    }
+    return [flag for flag, holds in flags.items() if holds]
+
+
+def _conditions(attempt: Attempt) -> Conditions:
+    plan, cell = attempt.testbed.plan, attempt.cell
+    digests = list(dict.fromkeys(image.digest for image in attempt.packaged.images))
+    return Conditions(
+        cpu_model=cpu_info(cell.host).get("model name", ""),
+        vcpus=cell.vcpus,
+        memory=cell.memory,
+        variant=plan.variant if plan.variant in cell.workload.variants else DEFAULT_VARIANT,
+        root_digest=attempt.packaged.root.digest,
+        image_digest=digests[0] if len(digests) == 1 else data_digest(digests),
+        client=attempt.testbed.client.kind if cell.workload.server else "",
+    )

@@ -1,0 +1,48 @@
+"""The trial of a server: start, first correct reply, then warm up, measure and check each scenario."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sealbench.model.errors import TrialError
+from sealbench.model.trial import STARTUP_SCENARIO, Measurement
+from sealbench.model.workload import Server
+from sealbench.tools.base import Reading
+from sealbench.trial.attempt import Attempt
+from sealbench.trial.load.certificates import KEY_KIND, tls_overlay
+from sealbench.trial.load.scenarios import Scenarios
+from sealbench.trial.probe import Prober, ProbeRequest
+from sealbench.trial.resources import start_times
+
+
+@contextmanager
+def serving(attempt: Attempt, server: Server) -> Iterator[Scenarios]:
+    """Entered at the server's first correct reply."""
+    testbed, cell, record = attempt.testbed, attempt.cell, attempt.record
+    attempt.start_client()
+    record.findings.details["client"] = testbed.client.describe()
+    prober = Prober(testbed.network.switch, testbed.probe, attempt.port.address, server.port or 0)
+    question = ProbeRequest.for_server(server, None, attempt.packaged.root)
+    overlay = tls_overlay() if cell.uses_tls else {}
+    if overlay:
+        record.findings.details["tls_key"] = KEY_KIND
+    with attempt.booted(cell.programs[0], attempt.packaged.images[0], "console.log", overlay) as instance:
+        attempt.launch(instance)
+        prober.wait_until_ready(question, instance, instance.started + testbed.start_timeout)
+        yield Scenarios(attempt, server, instance, prober)
+
+
+def run_server(attempt: Attempt, server: Server) -> None:
+    with serving(attempt, server) as scenarios:
+        instance, record = scenarios.instance, attempt.record
+        ready = start_times(instance, time.monotonic())
+        instance.program_is_up()
+        findings = instance.findings()
+        record.note(findings)
+        record.add(STARTUP_SCENARIO, Reading(Measurement(scenario="", samples=(*ready, *findings.samples))))
+        for step in attempt.cell.steps:
+            time.sleep(step.pause)
+            try:
+                scenarios.run(step)
+            except TrialError as error:
+                raise TrialError(f"{step.name}: {instance.failure() or error}") from None

@@ -1,0 +1,10 @@
+"""The full Debian guest, booted."""
+
+from sealbench.runtimes.linux.idle_guest import idle_guest
+from support.runtimes import local_runtime
+
+
+def test_nothing_is_left_of_the_boot_when_the_agent_answers():
+    with idle_guest(local_runtime("vm")) as guest:
+        assert guest.shell.run(["udevadm", "settle", "--timeout=0"]).ok
+        assert guest.shell.run(["systemctl", "is-system-running"]).text.strip() == "running"

@@ -1,0 +1,137 @@
+"""Tunings, boot phases and the search of a guest's memory, on real guests."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from sealbench.commands import leak_check
+from sealbench.model.errors import SealbenchError
+from sealbench.model.plan import Plan
+from sealbench.runtimes import bounce
+from sealbench.runtimes.instance import BOOT_PHASES
+from sealbench.runtimes.tunings import TUNINGS, Context, Running
+from support.cli import figures, runner
+from support.emulated_tee import option, run_here
+from support.runtimes import local_runtime
+from support.sweeps import TRICKS, sweep
+
+EMULATE = {"SEALBENCH_ACCELERATOR": "tcg"}
+COMBINED = "microvm+swiotlb+multiqueue+idle-poll+eager-accept+prealloc+numa"
+needs_numa = pytest.mark.skipif(
+    not Path("/sys/devices/system/node").exists(), reason="the kernel has no NUMA"
+)
+
+
+def plan_with(folder, text):
+    (folder / "plan.toml").write_text(f"quick = true\n{text}")
+    return folder / "plan.toml"
+
+
+def command_line(folder, target, text=""):
+    flags = ("--dry-run", "--workload", "redis", "--target", target)
+    return run_here("sweep", plan_with(folder, text), *flags)[1]["trials"][0]["argv"]
+
+
+def test_a_dry_run_shows_every_tuning_with_its_value(tmp_path):
+    text = 'vcpus = 4\n[guest]\nswiotlb = "256M"\nhalt_poll = "50us"\nnuma_node = 3'
+    argv = command_line(tmp_path, "+".join(["vm:snp", *TUNINGS]), text)
+    assert set(option(argv, "-append")[0].split()) >= {
+        "swiotlb=131072,force",
+        "idle=poll",
+        "cpuidle_haltpoll.force=1",
+        "haltpoll.guest_halt_poll_ns=50000",
+        "lapic=notscdeadline",
+        "accept_memory=eager",
+    }
+    assert option(argv, "-object")[0].endswith(",prealloc=on,host-nodes=3,policy=bind")
+    assert option(argv, "-netdev")[0].endswith(",vhost=on,vhostforce=on,queues=4")
+    assert any(device.endswith(",mq=on,vectors=10") for device in option(argv, "-device"))
+
+
+def test_the_bounce_buffers_are_by_default_as_large_as_a_confidential_guests(tmp_path):
+    # 6% of 16 GiB is 983 MiB, which Linux rounds up.
+    argv = command_line(tmp_path, "microvm+swiotlb", 'memory = "16G"')
+    assert option(argv, "-append")[0].endswith(" swiotlb=524288,force")
+
+
+@pytest.mark.parametrize(
+    ("target", "text", "reason"),
+    [
+        ("microvm+halt-poll", "", "only under KVM"),
+        ("microvm+halt-poll+idle-poll", "", "ignores it beside idle-poll"),
+        ("microvm+no-tsc-deadline", "", "no TSC-deadline timer"),
+        ("microvm+multiqueue", "", "--vcpus"),
+        pytest.param("microvm+numa", "guest.numa_node = 999", "no memory on node 999", marks=needs_numa),
+        ("unikraft+swiotlb", "", "unknown tuning"),
+        ("microvm+swiotlb", 'guest.swiotlb = "100M"', "power of two"),
+        ("microvm", "guests = 0", "guests"),
+    ],
+)
+def test_what_cannot_be_given_is_refused_before_the_sweep(tmp_path, target, text, reason):
+    flags = ("--workload", TRICKS, "--target", target, "--out", tmp_path / "out")
+    with pytest.raises(SealbenchError, match=reason):
+        run_here("sweep", plan_with(tmp_path, text), *flags, accelerator="tcg")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory):
+    out = tmp_path_factory.mktemp("tuned") / "out"
+    flags = ("--quick", "--workload", "redis", "--client", "host", "--vcpus", 2)
+    (trial,) = sweep(out, *flags, "--target", COMBINED, env=EMULATE)
+    return out, trial
+
+
+@needs_numa
+def test_tunings_combine_and_the_bounce_counter_rises(tuned):
+    # It was set to zero as the window opened.
+    assert 0 < figures(tuned[1], "get")["bounce_buffer_peak"] <= 64 << 20
+
+
+@needs_numa
+def test_the_boot_phases_add_up(tuned):
+    start = figures(tuned[1], "startup")
+    assert all(start[phase] > 0 for phase in BOOT_PHASES)
+    assert sum(start[phase] for phase in BOOT_PHASES) == pytest.approx(start["time_to_ready"])
+
+
+@needs_numa
+def test_thread_times_are_counted_and_missing_exits_are_named_only_on_request(tuned):
+    out, trial = tuned
+    get = figures(trial, "get")
+    assert get["cpu_time.vcpu"] > get["cpu_time.io"]
+    assert get["cpu_time.vcpu_per_request"] == pytest.approx(get["cpu_time.vcpu"] / get["requests"])
+    assert not [metric for metric in get if metric.startswith("vm_exits")]
+    assert "vm_exits" not in runner("report", out).out
+    assert "no vm_exits: an emulated guest" in " ".join(runner("report", out, "--all").out.split())
+
+
+@pytest.fixture(scope="module")
+def plain():
+    with leak_check.idle_guest(local_runtime("microvm")) as guest:
+        yield guest
+
+
+# A plain guest has no unaccepted memory, and an emulated one no TSC-deadline timer.
+@pytest.mark.parametrize("name", sorted(TUNINGS.keys() - {"eager-accept", "no-tsc-deadline"}))
+def test_a_tuning_that_the_guest_did_not_get_is_a_problem(plain, name, monkeypatch):
+    guest = plain
+    tuning = TUNINGS[name](Context(guest.host, Plan(), guest.program.target, guest.platform))
+    asked = tuning.apply(replace(guest.guest, vcpus=2), guest.place.cores.work)
+    fault = tuning.fault(Running(asked, guest.machine, guest.shell))
+    assert fault
+    if name == "swiotlb":
+        assert bounce.read(guest.shell) is None
+        monkeypatch.setattr(guest.runtime, "chosen_tunings", [tuning])
+        assert guest.findings().problems == [f"the tuning swiotlb did not take effect: {fault}"]
+
+
+def test_a_marker_made_after_the_copy_is_not_found_in_it(plain):
+    guest = plain
+    guest.shell.script(leak_check.MAKE_MARKER)
+    copy = leak_check.copy_memory(guest)
+    earlier = leak_check.reveal(guest.shell)
+    guest.shell.script(leak_check.MAKE_MARKER)
+    assert leak_check.holds(guest.host, copy, earlier)
+    assert not leak_check.holds(guest.host, copy, leak_check.reveal(guest.shell))
