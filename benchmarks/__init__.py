@@ -1,1 +1,1 @@
-"""What sealbench itself costs, for `make bench`. See docs/performance.md."""
+"""What sealbench itself costs, for `make bench`. See docs/method/performance.md."""

@@ -1,4 +1,4 @@
-"""Results for a notebook. See docs/results.md."""
+"""Results for a notebook. See docs/reference/results.md."""
 
 import os
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""`runner new-workload`, and the commands of docs/your-own-workload.md as they stand there."""
+"""`runner new-workload`, and the commands of docs/how-to/own-workload.md as they stand there."""
 
 import os
 import re
@@ -11,7 +11,7 @@ import pytest
 from sealbench.model.catalog import DATA
 from support.cli import runner, trials_in
 
-PAGE = (DATA / "docs/your-own-workload.md").read_text()
+PAGE = (DATA / "docs/how-to/own-workload.md").read_text()
 
 
 def test_the_pages_examples_give_valid_trials(tmp_path):

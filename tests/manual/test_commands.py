@@ -18,9 +18,9 @@ from sealbench.model.trial import Conditions
 from sealbench.store import ResultsFolder
 from support.trials import measured, rate, trial, write_folder
 
-PAGES = [DATA / "README.md", *sorted(DATA.glob("docs/*.md"))]
+PAGES = [DATA / "README.md", *sorted(DATA.glob("docs/**/*.md"))]
 ONLY_PARSED = {"clean", "doctor", "image", "leak-check", "list", "new-workload", "setup", "tcb", "--resume"}
-# Those of docs/your-own-workload.md.
+# Those of docs/how-to/own-workload.md.
 OWN_WORKLOADS = {"shop": "--server", "sorter": None}
 FOLDERS = ["example", "before", "after", "one", "first", "cloud", "any", "any/shards/1"]
 HOSTS = ["lab1", "plain", "cvm", "encrypted", "sealed"]
@@ -60,7 +60,7 @@ def desk(tmp_path_factory):
         shutil.copytree(DATA / "results/example", folder / "results" / name)
     invent_what_the_example_lacks(folder / "results")
     (folder / "docs").symlink_to(DATA / "docs")
-    (folder / "my-plan.toml").write_text(block("plans.md", "toml"))
+    (folder / "my-plan.toml").write_text(block("reference/plans.md", "toml"))
     (folder / "ssh_config").write_text("ProxyCommand false\n")
     entries = (f'[hosts.{name}]\nssh = "{name}"\nssh_config = "ssh_config"\n' for name in HOSTS)
     (folder / "hosts.toml").write_text("".join(entries))
@@ -96,6 +96,6 @@ def test_a_make_target_exists(line):
 
 def test_the_python_example_works(desk):
     names = {}
-    exec(block("results.md", "python"), names)
+    exec(block("reference/results.md", "python"), names)
     assert {row["target"] for row in names["rows"]} == {trial.target for trial in names["trials"]}
     assert len(names["samples"]) > len(names["trials"])

@@ -31,7 +31,7 @@ class Visit:
 
 @pytest.fixture(scope="module", params=TEES)
 def visit(request, tmp_path_factory):
-    """The commands of docs/confidential-guests.md. Ubuntu's kernel does not fit the QEMU that they set up."""
+    """The manual's commands for confidential guests. Ubuntu's kernel does not fit the QEMU they set up."""
     host, tee = StandIn(tmp_path_factory.mktemp("host"), request.param), TEES[request.param]
     host.after_setup_qemu()
     flags = ("--workload", TRICKS, "--target", f"microvm,microvm:{tee}", "--rounds", 1, "--out", "out")

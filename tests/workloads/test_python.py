@@ -23,7 +23,7 @@ SCENARIOS = {
     "tensorflow": "litert,bert",
 }
 OWN_NOTEBOOK, OWN_MODEL, _ = re.findall(
-    r"```toml\n(.*?)```", (DATA / "docs/python-workloads.md").read_text(), re.DOTALL
+    r"```toml\n(.*?)```", (DATA / "docs/reference/python-workloads.md").read_text(), re.DOTALL
 )
 
 

@@ -1,4 +1,4 @@
-"""What a ratio still proves when the client limited one side only. See docs/statistics.md."""
+"""What a ratio still proves when the client limited one side only. See docs/method/statistics.md."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -1,4 +1,4 @@
-"""Student's t intervals for a mean and for a ratio. See docs/statistics.md."""
+"""Student's t intervals for a mean and for a ratio. See docs/method/statistics.md."""
 
 import math
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""The user's price file: machines for hire, and goals to meet. See docs/cost.md."""
+"""The user's price file: machines for hire, and goals to meet. See docs/how-to/cost.md."""
 
 from pathlib import Path
 from typing import Annotated, Literal, Self

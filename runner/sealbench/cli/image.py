@@ -78,6 +78,6 @@ def _client_vm(flags: dict[str, object], refresh: bool, as_json: bool) -> None:
     if as_json:
         print_json({"images": [{"workload": None, "target": _CLIENT, "root_digest": None, **row}]})
         return
-    print("the client VM; docs/remote-hosts.md shows how to boot it")
+    print("the client VM; docs/how-to/remote-hosts.md shows how to boot it")
     for key, value in row.items():
         print(f"  {key:14} {value}")

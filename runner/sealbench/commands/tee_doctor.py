@@ -45,6 +45,8 @@ def _evidence(runtime: Runtime, tee: Tee) -> list[Check]:
         setting = tee.certificate_setting
         remedy = "sweeps run all the same, and their trials are `reported`"
         if setting and not getattr(runtime.settings, setting):
-            remedy += f"; `attested` needs {variable_for(setting)}, whose address is in docs/evidence.md"
+            remedy += (
+                f"; `attested` needs {variable_for(setting)}, whose address is in docs/method/evidence.md"
+            )
         checks.append(Check("certificates", False, str(reason), remedy))
     return checks

@@ -1,4 +1,4 @@
-"""Results that were measured elsewhere, brought into a results folder. See docs/import.md."""
+"""Results that were measured elsewhere, brought into a results folder. See docs/how-to/import.md."""
 
 from sealbench.importing.files import Labels
 from sealbench.importing.storing import ImportOutcome, import_files

@@ -1,4 +1,4 @@
-"""A hosts file: the other machines that a sweep may use. See docs/remote-hosts.md."""
+"""A hosts file: the other machines that a sweep may use. See docs/how-to/remote-hosts.md."""
 
 import re
 from ipaddress import IPv4Address

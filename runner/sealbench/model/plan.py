@@ -1,4 +1,4 @@
-"""A plan: which trials a sweep runs. See docs/plans.md."""
+"""A plan: which trials a sweep runs. See docs/reference/plans.md."""
 
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -70,7 +70,7 @@ class ClientPlan(Strict):
 
 
 class GuestPlan(Strict):
-    """The values of the tunings. See docs/tunings.md."""
+    """The values of the tunings. See docs/reference/tunings.md."""
 
     # By default what Linux gives a confidential guest.
     swiotlb: Annotated[Bytes, AfterValidator(_bounce_size)] | None = None

@@ -1,4 +1,4 @@
-"""Settings of this machine, from sealbench.toml and SEALBENCH_* variables. See docs/plans.md."""
+"""Settings of this machine, from sealbench.toml and SEALBENCH_* variables. See docs/reference/commands.md."""
 
 import os
 import re

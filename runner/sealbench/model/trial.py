@@ -1,4 +1,4 @@
-"""What a sweep stores. These classes are the results format: see docs/results.md."""
+"""What a sweep stores. These classes are the results format: see docs/reference/results.md."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""A workload as its workload.toml describes it: see docs/workloads.md."""
+"""A workload as its workload.toml describes it: see docs/reference/workloads.md."""
 
 import re
 from collections.abc import Iterable, Mapping

@@ -1,4 +1,4 @@
-"""A job's scratch disk: a folder for a process, a disk for a Linux guest. See docs/storage.md."""
+"""A job's scratch disk: a folder for a process, a disk for a Linux guest. See docs/reference/storage.md."""
 
 from contextlib import ExitStack
 

@@ -1,4 +1,4 @@
-"""What was seen of a TEE in one trial, and how it lies in the trial's folder. See docs/evidence.md."""
+"""What was seen of a TEE in one trial, and how it lies in the trial's folder. See docs/method/evidence.md."""
 
 import secrets
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Reading what a job prints on its console. The protocol is in docs/workloads.md."""
+"""Reading what a job prints on its console. The protocol is in docs/reference/workloads.md."""
 
 import re
 from collections.abc import Mapping

@@ -300,7 +300,7 @@ def test_the_remedy_and_the_manual_name_the_suite_that_has_a_new_enough_occlum(t
     with pytest.raises(SealbenchError) as refusal:
         find_occlum(Settings())
     assert "jammy" in refusal.value.hint
-    manual = (Path(__file__).parents[2] / "docs/occlum.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/how-to/occlum.md").read_text()
     assert re.findall(r"occlum-package-repos/debian (\w+) main", manual) == ["jammy"]
     assert "--python 3.11" in manual
 

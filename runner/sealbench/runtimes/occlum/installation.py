@@ -14,7 +14,7 @@ PACKAGED = Path("/opt/occlum/build/bin/occlum")
 SYSTEM = Path("/")
 _GET_IT = (
     "on Ubuntu 22.04, add the suite `jammy` of its apt repository and run "
-    "`sudo apt-get install occlum occlum-toolchains-glibc`; docs/occlum.md has the whole recipe"
+    "`sudo apt-get install occlum occlum-toolchains-glibc`; docs/how-to/occlum.md has the whole recipe"
 )
 
 

@@ -50,4 +50,4 @@ def missing_libraries(host: Host, programs: Sequence[Path]) -> tuple[str, str] |
     if not names:
         return None
     packages = [_PACKAGES.get(name, name.replace("_", "-")) for name in names]
-    return f"it needs {', '.join(names)}", f"install {' '.join(packages)}: see docs/occlum.md"
+    return f"it needs {', '.join(names)}", f"install {' '.join(packages)}: see docs/how-to/occlum.md"

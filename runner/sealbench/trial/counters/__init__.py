@@ -1,1 +1,1 @@
-"""What the target did during a measured window. See docs/counters.md."""
+"""What the target did during a measured window. See docs/reference/counters.md."""
