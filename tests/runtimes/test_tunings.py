@@ -10,7 +10,7 @@ from sealbench.model.errors import SealbenchError
 from sealbench.model.plan import Plan
 from sealbench.runtimes import bounce
 from sealbench.runtimes.instance import BOOT_PHASES
-from sealbench.runtimes.tunings import TUNINGS, Context, Running
+from sealbench.runtimes.tunings import TUNINGS, Running
 from support.cli import figures, runner
 from support.emulated_tee import option, run_here
 from support.runtimes import local_runtime
@@ -117,7 +117,7 @@ def plain():
 @pytest.mark.parametrize("name", sorted(TUNINGS.keys() - {"eager-accept", "no-tsc-deadline"}))
 def test_a_tuning_that_the_guest_did_not_get_is_a_problem(plain, name, monkeypatch):
     guest = plain
-    tuning = TUNINGS[name](Context(guest.host, Plan(), guest.program.target, guest.platform))
+    tuning = TUNINGS[name](guest.host, Plan(), guest.program.target, guest.platform)
     asked = tuning.apply(replace(guest.guest, vcpus=2), guest.place.cores.work)
     fault = tuning.fault(Running(asked, guest.machine, guest.shell))
     assert fault

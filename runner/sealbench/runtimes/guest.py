@@ -22,7 +22,7 @@ from sealbench.runtimes.base import Placement, Program, Runtime
 from sealbench.runtimes.counter import Counter
 from sealbench.runtimes.guest_counters import KvmStatistics, ThreadTimes
 from sealbench.runtimes.instance import Findings, Instance
-from sealbench.runtimes.tunings import Context, Running, Tuning, tunings_of
+from sealbench.runtimes.tunings import TUNINGS, Running, Tuning
 from sealbench.tee.attestation.collect import guest_evidence, monitor_evidence
 from sealbench.tee.evidence import Evidence
 from sealbench.tee.failures import explain
@@ -152,9 +152,8 @@ class GuestRuntime(Runtime):
 
     @cached_property
     def chosen_tunings(self) -> list[Tuning]:
-        if not self.target.tunings:
-            return []
-        return tunings_of(Context(self.host, self.plan, self.target, self.platform))
+        kinds = [TUNINGS[name] for name in self.target.tunings if name in TUNINGS]
+        return [kind(self.host, self.plan, self.target, self.platform) for kind in kinds]
 
     def tuned_guest(self, program: Program, port: Port, cpus: tuple[int, ...] = ()) -> Guest:
         """Without `cpus`, for the cores that the first guest of a trial gets."""

@@ -17,14 +17,6 @@ from sealbench.tee.twin import EAGER_ACCEPT
 
 
 @dataclass(frozen=True)
-class Context:
-    host: Host
-    plan: Plan
-    target: Target
-    platform: Platform
-
-
-@dataclass(frozen=True)
 class Running:
     # As it was asked for, with its tunings.
     guest: Guest
@@ -44,9 +36,9 @@ class Tuning(ABC):
     summary: ClassVar[str]
     needs_linux: ClassVar[bool] = True
 
-    def __init__(self, context: Context) -> None:
-        self.context = context
-        self.values = context.plan.guest
+    def __init__(self, host: Host, plan: Plan, target: Target, platform: Platform) -> None:
+        self.host, self.plan, self.target, self.platform = host, plan, target, platform
+        self.values = plan.guest
 
     @abstractmethod
     def apply(self, guest: Guest, cpus: tuple[int, ...]) -> Guest:
@@ -95,7 +87,7 @@ class Vhost(Tuning):
         return replace(guest, vhost=True)
 
     def refusal(self) -> tuple[str, str] | None:
-        if self.context.host.run(["sh", "-c", "test -c /dev/vhost-net && : <>/dev/vhost-net"]).ok:
+        if self.host.run(["sh", "-c", "test -c /dev/vhost-net && : <>/dev/vhost-net"]).ok:
             return None
         return "cannot open /dev/vhost-net", "run `sudo modprobe vhost_net`, and join the group kvm"
 
@@ -113,7 +105,7 @@ class Multiqueue(Tuning):
         return replace(guest, queues=guest.vcpus)
 
     def refusal(self) -> tuple[str, str] | None:
-        if self.context.plan.fewest_vcpus > 1:
+        if self.plan.fewest_vcpus > 1:
             return None
         return "a guest with one vCPU uses one queue", "set --vcpus to 2 or more"
 
@@ -147,9 +139,9 @@ class HaltPoll(Tuning):
         return _with_option(guest, f"cpuidle_haltpoll.force=1 {time}")
 
     def refusal(self) -> tuple[str, str] | None:
-        if IdlePoll.name in self.context.target.tunings:
+        if IdlePoll.name in self.target.tunings:
             return f"Linux ignores it beside {IdlePoll.name}", "make them two targets"
-        if self.context.platform.accelerator != "kvm":
+        if self.platform.accelerator != "kvm":
             return "Linux loads its driver only under KVM, and guests are emulated", "see `runner doctor`"
         return None
 
@@ -171,7 +163,7 @@ class NoTscDeadline(Tuning):
         return _with_option(guest, "lapic=notscdeadline")
 
     def refusal(self) -> tuple[str, str] | None:
-        platform = self.context.platform
+        platform = self.platform
         # KVM offers the timer on any host, but neither the emulator nor AMD's named models have it.
         model, *options = platform.cpu.split(",")
         offered = not model.startswith("EPYC") or {"+tsc-deadline", "tsc-deadline=on"} & set(options)
@@ -212,7 +204,7 @@ class Prealloc(Tuning):
         return replace(guest, prealloc=True)
 
     def refusal(self) -> tuple[str, str] | None:
-        if (tee := self.context.target.tee_facts).private_memory:
+        if (tee := self.target.tee_facts).private_memory:
             return f"QEMU cannot preallocate private memory under {tee.name}", f"use {EagerAccept.name}"
         return None
 
@@ -232,16 +224,16 @@ class Numa(Tuning):
 
     def apply(self, guest: Guest, cpus: tuple[int, ...]) -> Guest:
         node = self.values.numa_node
-        return replace(guest, nodes=nodes_of(self.context.host, cpus) if node is None else (node,))
+        return replace(guest, nodes=nodes_of(self.host, cpus) if node is None else (node,))
 
     def refusal(self) -> tuple[str, str] | None:
-        nodes, node = memory_nodes(self.context.host), self.values.numa_node
+        nodes, node = memory_nodes(self.host), self.values.numa_node
         if not nodes:
             return "the host's kernel has no NUMA support", "drop the tuning"
         if node is not None and node not in nodes:
             valid = ", ".join(map(str, nodes))
             return f"the host has no memory on node {node}", f"set guest.numa_node to one of {valid}"
-        if node is not None and (tee := self.context.target.tee_facts).private_memory:
+        if node is not None and (tee := self.target.tee_facts).private_memory:
             return (
                 f"private memory under {tee.name} comes from the node of the vCPUs",
                 "remove guest.numa_node",
@@ -262,7 +254,3 @@ TUNINGS: dict[str, type[Tuning]] = {
 }
 LINUX_TUNINGS = {name: each.summary for name, each in TUNINGS.items()}
 QEMU_TUNINGS = {name: each.summary for name, each in TUNINGS.items() if not each.needs_linux}
-
-
-def tunings_of(context: Context) -> list[Tuning]:
-    return [TUNINGS[name](context) for name in context.target.tunings if name in TUNINGS]
