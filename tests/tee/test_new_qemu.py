@@ -23,7 +23,7 @@ from sealbench.tee.attestation.vendors import Vendors
 from sealbench.tee.evidence import REPORT
 from sealbench.tee.failures import explain
 from sealbench.tee.firmware import inspect
-from sealbench.tee.platform import stack_for
+from sealbench.tee.platform import PlatformChoice
 from sealbench.tee.vm import find_vm_tee
 from support.attestation import amd_answers, needs_evidence, service, snp_evidence, tdx_evidence
 from support.cli import figures, runner, trials_in
@@ -87,7 +87,7 @@ def complaint(argv, image, folder, accelerator):
 def software(cache, tee, boots_linux=True):
     """The checks of QEMU and firmware."""
     settings, kind = Settings(cache=cache), find_vm_tee(tee)
-    stack = stack_for(HOST, settings, kind, boots_linux=boots_linux)
+    stack = PlatformChoice(HOST, settings, boots_linux=boots_linux).stack(kind)
     return list(islice(launch.software_checks(HOST, settings, kind, stack), 2))
 
 
@@ -146,7 +146,7 @@ def test_the_test_launch_explains_the_missing_hardware(cache):
     if host_checks.checks(HOST, Settings(), "snp")[0].ok or not HOST.run(["test", "-w", "/dev/kvm"]).ok:
         pytest.skip("it needs KVM on a processor without SNP")
     settings, tee = Settings(cache=cache), find_vm_tee("snp")
-    stack = stack_for(HOST, settings, tee, boots_linux=True)
+    stack = PlatformChoice(HOST, settings).stack(tee)
     said = launch.launch_failure(HOST, launch.confidential(HOST, tee, stack, has_kernel=False))
     assert "does not offer this TEE" in explain(HOST, settings, tee, said)
 

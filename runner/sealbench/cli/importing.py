@@ -25,7 +25,7 @@ def import_results(
 
     outcome = import_files(files, into, Labels(target.strip(), workload.strip(), scenario.strip(), tool))
     for warning in outcome.warnings:
-        log.warning(f"{warning}")
+        log.warning(warning)
     for trial in outcome.added:
         place = f"{trial.details['file']}, run {trial.details['run']}"
         for problem in trial.problems:

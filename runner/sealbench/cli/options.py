@@ -14,7 +14,7 @@ Variant = Annotated[
     str | None, typer.Option(metavar="NAME", help="The workloads' variant: portable or full.")
 ]
 Suite = Annotated[
-    str | None, typer.Option(metavar="NAME", help="The Debian suite that the workloads' roots come from.")
+    str | None, typer.Option(metavar="NAME", help="The Debian suite that each workload's rootfs comes from.")
 ]
 Refresh = Annotated[bool, typer.Option("--refresh", help="Resolve package versions anew.")]
 Hosts = Annotated[

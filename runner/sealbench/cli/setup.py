@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from sealbench.cli.options import Json
 from sealbench.cli.output import print_json
 
 log = logging.getLogger(__name__)
@@ -20,7 +21,7 @@ def _group() -> None:
 @app.command()
 def qemu(
     refresh: Annotated[bool, typer.Option("--refresh", help="Look for newer packages.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Unpack a QEMU and firmware that can launch SNP and TDX guests. The system is not touched."""
     from sealbench.build.builder import Builder

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from sealbench.cli.options import Json
 from sealbench.cli.output import print_json
 
 log = logging.getLogger(__name__)
@@ -13,7 +14,7 @@ log = logging.getLogger(__name__)
 
 def verify(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A results folder.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Check each confidential trial's stored evidence again, offline and as of the trial's time."""
     from sealbench.store.folder import ResultsFolder

@@ -27,7 +27,7 @@ from sealbench.tee.attestation.collect import guest_evidence, monitor_evidence
 from sealbench.tee.evidence import Evidence
 from sealbench.tee.failures import explain
 from sealbench.tee.launch import kernel_hashes
-from sealbench.tee.platform import choose_platform, platform_checks, stack_for
+from sealbench.tee.platform import PlatformChoice
 from sealbench.tee.twin import differences
 from sealbench.tee.vm import find_vm_tee, vm_tees
 
@@ -130,21 +130,24 @@ class GuestRuntime(Runtime):
         return UEFI in self.target.tunings or self.target.confidential
 
     @property
-    def _demands(self) -> dict[str, bool]:
-        uefi = self.uses_uefi
-        return {
-            "uefi": uefi,
-            "twin": uefi or self.boots_linux,
-            "boots_linux": self.boots_linux,
-            "is_target": True,
-        }
+    def _choice(self) -> PlatformChoice:
+        uefi, linux = self.uses_uefi, self.boots_linux
+        return PlatformChoice(
+            self.host,
+            self.settings,
+            self.target.tee,
+            uefi,
+            twin=uefi or linux,
+            boots_linux=linux,
+            is_target=True,
+        )
 
     @cached_property
     def platform(self) -> Platform:
-        return choose_platform(self.host, self.settings, self.target.tee, **self._demands)
+        return self._choice.platform()
 
     def host_checks(self) -> list[Check]:
-        checks = platform_checks(self.host, self.settings, self.target.tee, **self._demands)
+        checks = self._choice.checks()
         for tuning in self.chosen_tunings:
             if refusal := tuning.refusal():
                 checks.append(Check(tuning.name, False, f"no {tuning.name}, as {refusal[0]}", refusal[1]))
@@ -169,8 +172,7 @@ class GuestRuntime(Runtime):
         # Any port will do: the network is no part of what is measured.
         guest = self.tuned_guest(program, CLIENT_PORT)
         tee = find_vm_tee(self.target.tee)
-        stack = stack_for(self.host, self.settings, tee, boots_linux=self.boots_linux)
-        return tee.expected_measurements(self.host, stack, guest, image.path)
+        return tee.expected_measurements(self.host, self._choice.stack(tee), guest, image.path)
 
     def twin_differences(self, guest: Guest) -> list[str]:
         twin = type(self)(self.target.twin, self.host, self.builder, self.plan)

@@ -20,7 +20,6 @@ from sealbench.model.checks import Check
 from sealbench.model.errors import HostError
 from sealbench.model.plan import ClientPlan
 from sealbench.model.settings import Settings
-from sealbench.model.target import NO_TEE
 from sealbench.qemu.installation import describe_platform
 from sealbench.qemu.machine import Machine
 from sealbench.runtimes.base import BASE_ENVIRONMENT, Placement
@@ -30,7 +29,7 @@ from sealbench.runtimes.linux.base import join_network, linux_guest
 from sealbench.runtimes.linux.images import LAUNCHER, initramfs_image
 from sealbench.runtimes.linux.kernel import debian_kernel
 from sealbench.runtimes.staging import start_folder
-from sealbench.tee.platform import choose_platform, platform_checks
+from sealbench.tee.platform import PlatformChoice
 from sealbench.testbed.tool_rootfs import ToolRootfs, tool_rootfs
 from sealbench.tools.base import Invocation
 
@@ -75,7 +74,7 @@ class _Running:
 
 
 def client_vm_checks(host: Host, settings: Settings) -> list[Check]:
-    return [*platform_checks(host, settings, NO_TEE, uefi=False), tap_check(host)]
+    return [*PlatformChoice(host, settings).checks(), tap_check(host)]
 
 
 def _can_use_vhost(host: Host) -> bool:
@@ -109,7 +108,7 @@ class Client:
         if self.kind == "vm" and self.tools:
             roots = {f"/tools/{name}": tool.root for name, tool in self.tools.items()}
             self.image = initramfs_image(builder, debian_kernel(builder), roots, "the client VM")
-            self._platform = choose_platform(self.host, builder.settings, NO_TEE, uefi=False)
+            self._platform = PlatformChoice(self.host, builder.settings).platform()
             self.emulated = self._platform.accelerator == "tcg"
             # Far faster than QEMU's own thread, unless an emulator has to be woken for each packet.
             self.vhost = not self.emulated and _can_use_vhost(self.host)

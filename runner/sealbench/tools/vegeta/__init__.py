@@ -51,13 +51,8 @@ def _invocation(endpoint: Endpoint, parameters: VegetaParameters, seconds: float
     )
     timeout = parameters.request_timeout(endpoint)
     argv = (
-        *(
-            "/usr/bin/dash",
-            "/usr/share/vegeta/attack.sh",
-            "/usr/bin/vegeta",
-            str(parameters.threads),
-            _BUCKETS,
-        ),
+        *("/usr/bin/dash", "/usr/share/vegeta/attack.sh"),
+        *("/usr/bin/vegeta", str(parameters.threads), _BUCKETS),
         *pace,
         f"-duration={seconds:.3f}s",
         f"-timeout={timeout}s",
