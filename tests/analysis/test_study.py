@@ -182,3 +182,23 @@ def test_the_report_shows_the_precision_that_the_stopping_rule_promised():
     found = rows(trials, plan={"precision": 0.02, "rounds": 3})["vm"].comparison.ratio.estimate
     assert rounds > 3
     assert 1.018 < found.high / found.value <= 1.02
+
+
+@pytest.mark.parametrize(
+    ("metric", "baseline", "withheld"),
+    [
+        ("peak_memory", {"accounting": "proc"}, ["accounting"]),
+        ("peak_memory", {}, ["accounting"]),
+        ("peak_memory", {"accounting": "cgroup"}, []),
+        ("peak_memory", {"accelerator": "kvm"}, []),
+        ("throughput", {"accounting": "proc"}, []),
+    ],
+)
+def test_usage_that_was_counted_in_two_ways_gets_no_verdict(metric, baseline, withheld):
+    def side(target, values, **conditions):
+        return series(
+            target, values, sample=lambda value: rate(value, metric), conditions=Conditions(**conditions)
+        )
+
+    found = rows(side("gramine", SLOW, accounting="cgroup") + side("native", FAST, **baseline))["gramine"]
+    assert [each.aspect for each in found.comparison.withheld] == withheld

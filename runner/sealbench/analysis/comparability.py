@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from sealbench.analysis.cells import ResultCell
 from sealbench.analysis.scenarios import is_startup
 from sealbench.model.quantities import format_size
+from sealbench.model.trial import CPU_PER_REQUEST, PROC
 
 EMULATION = "emulation"
 LOST_TRIALS = "lost-trials"
@@ -39,6 +40,12 @@ def _correction(cell: ResultCell) -> Iterable[str]:
     return words if cell.figure.metric.startswith("latency") else ()
 
 
+def _accounting(cell: ResultCell) -> Iterable[str]:
+    # A process that has no method on record was counted from /proc.
+    methods = (each.accounting or PROC for each in cell.distinct_conditions if not each.accelerator)
+    return methods if cell.figure.metric in ("peak_memory", "cpu_time", "cpu_use", CPU_PER_REQUEST) else ()
+
+
 # For each aspect, its name in a sentence and its values in a cell. An empty value is unknown.
 _ASPECTS: dict[str, tuple[str, Callable[[ResultCell], Iterable[str]]]] = {
     "cpu-model": ("host CPU model", lambda cell: (c.cpu_model for c in cell.distinct_conditions)),
@@ -55,6 +62,7 @@ _ASPECTS: dict[str, tuple[str, Callable[[ResultCell], Iterable[str]]]] = {
     "tool": ("tool", lambda cell: (m.tool for m in cell.distinct_setups)),
     "tool-version": ("tool version", lambda cell: (m.tool_version for m in cell.distinct_setups)),
     "latency-correction": ("latency correction", _correction),
+    "accounting": ("accounting of CPU time and memory", _accounting),
     EMULATION: ("emulation", _emulation),
 }
 # What a user may declare to be the subject of a comparison. Emulation never is.

@@ -6,12 +6,15 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from types import TracebackType
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from sealbench.hosts.console import Console
 from sealbench.hosts.lifeline import WATCH, Lifeline
 from sealbench.hosts.speed import Deadline
 from sealbench.model.errors import HostError
+
+if TYPE_CHECKING:
+    from sealbench.hosts.cgroup import Cgroup
 
 _PID = "@sealbench pid "
 # The runner holds the other end of standard input. When that closes or falls silent, however the runner
@@ -44,6 +47,9 @@ def outputs_by(
 
 
 class Process:
+    # Holds what the process launches, where the host allows one.
+    cgroup: "Cgroup | None" = None
+
     def __init__(self, carrier_argv: Sequence[str], environment: dict[str, str], lifeline: Lifeline) -> None:
         """`carrier_argv` is the local command that runs `with_lifeline(...)` on the host."""
         self.console = Console()

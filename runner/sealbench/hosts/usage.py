@@ -1,7 +1,7 @@
 """What processes have used, as the host's /proc shows it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from sealbench.hosts.base import Shell
@@ -50,7 +50,7 @@ def process_tree(shell: Shell, pid: int) -> list[Task]:
     return tree
 
 
-def usage_of(shell: Shell, tasks: Sequence[Task]) -> Usage:
+def usage_of(shell: Shell, tasks: Sequence[Task], combine: Callable[[list[int]], int] = sum) -> Usage:
     status = shell.run(["cat", "/dev/null", *(f"/proc/{task.pid}/status" for task in tasks)]).text
     peaks = re.findall(r"^VmHWM:\s+(\d+) kB", status, re.MULTILINE)
-    return Usage(sum(task.cpu_seconds for task in tasks), 1024 * sum(map(int, peaks)))
+    return Usage(sum(task.cpu_seconds for task in tasks), 1024 * combine([0, *map(int, peaks)]))

@@ -24,6 +24,9 @@ LIMIT_OUTSIDE_RANGE = "limit-outside-range"
 SHARED_CORES = "shared-cores"
 DEBUG = "debug"
 
+# What counted a process target's CPU time and memory. In the last, the peak is that of `proc`.
+PROC, CGROUP, CGROUP_WITHOUT_PEAK = "proc", "cgroup", "cgroup-without-peak"
+
 FORMAT_VERSION = 1
 
 
@@ -73,6 +76,8 @@ class Conditions(Stored):
     image_digest: str = ""
     # "kvm" or "tcg" for a guest, empty for a process.
     accelerator: str = ""
+    # PROC, CGROUP or CGROUP_WITHOUT_PEAK for a process, empty for a guest.
+    accounting: str = ""
     # "vm" or "host" for a server, empty for a job.
     client: str = ""
     # The kind of path from the client to a server, and its median round trip in seconds between machines.

@@ -74,7 +74,8 @@ class EnclaveInstance(ProcessInstance):
         self._mapped: Evidence | None = None
 
     def diagnose(self) -> str | None:
-        return next((cause for pattern, cause in self.causes.items() if self.console.find(pattern)), None)
+        shown = (cause for pattern, cause in self.causes.items() if self.console.find(pattern))
+        return super().diagnose() or next(shown, None)
 
     def boot(self) -> None:
         # Looked for now, because a short job may be gone by the time it has reported.

@@ -68,6 +68,11 @@ class Instance(ABC):
     def console(self) -> Console:
         return self.process.console
 
+    @property
+    def accounting(self) -> str:
+        """What gives `usage`, where there is more than one way."""
+        return ""
+
     def boot(self) -> None:  # noqa: B027 - a plain process has nothing to wait for
         """Return once the program runs or `launch` can start it. Raises HostError if the target fails."""
 

@@ -26,6 +26,7 @@ class Record:
     measurements: list[Measurement] = field(default_factory=list)
     findings: Findings = field(default_factory=Findings)
     accelerator: str = ""
+    accounting: str = ""
     network: str = ""
     round_trip: float | None = None
     _levels: list[EvidenceLevel | None] = field(default_factory=list)

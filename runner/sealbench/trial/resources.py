@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sealbench.hosts.usage import Usage
 from sealbench.model.quantities import format_size
-from sealbench.model.trial import Sample
+from sealbench.model.trial import PROC, Sample
 from sealbench.plan.cells import Cell
 from sealbench.runtimes.instance import Instance
 from sealbench.tools.base import Reading
@@ -36,8 +36,8 @@ def with_resources(reading: Reading, cell: Cell, instance: Instance, used: Usage
         reading = _without(reading, ["peak_memory"], why)
     else:
         samples.append(Sample(metric="peak_memory", unit="B", value=used.peak_bytes, better="lower"))
-        # The kernel limits each process alone; QEMU's own memory comes on top of a guest's.
-        if not instance.accelerator and used.peak_bytes > cell.memory:
+        # Without a cgroup the kernel limits each process alone.
+        if instance.accounting == PROC and used.peak_bytes > cell.memory:
             problems += (f"it used more than its {format_size(cell.memory)}: raise `memory` in the plan",)
     return replace(reading, measurement=with_samples(reading.measurement, samples), problems=problems)
 

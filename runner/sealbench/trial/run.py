@@ -63,6 +63,7 @@ def run_trial(testbed: Testbed, packaged: Packaged, slot: Slot, client_size: Cli
         conditions=conditions.model_copy(
             update={
                 "accelerator": record.accelerator,
+                "accounting": record.accounting,
                 "network": record.network,
                 "round_trip": record.round_trip,
             }

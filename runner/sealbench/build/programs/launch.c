@@ -1,7 +1,8 @@
 /* Start a program the same way on a host and inside every Linux guest: in a process namespace of
  * its own, confined to a read-only root, as nobody, with only the given environment.
  *
- *   launch [--root DIR] [--overlay DIR] [--scratch DIR] [--memory BYTES] [--env K=V]... -- PROGRAM [ARG]...
+ *   launch [--root DIR] [--overlay DIR] [--scratch DIR] [--memory BYTES] [--cgroup DIR]
+ *          [--env K=V]... -- PROGRAM [ARG]...
  *
  * When the program ends, so does all that it started, and standard error gets the line
  *   @sealbench exit STATUS CPU_SECONDS PEAK_BYTES
@@ -12,6 +13,7 @@
 #include <getopt.h>
 #include <grp.h>
 #include <limits.h>
+#include <linux/sched.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -22,13 +24,14 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 enum { NOBODY = 65534, OPEN_FILES = 65536, CANNOT_START = 125, CANNOT_EXECUTE = 127 };
 
 struct request {
-    const char *root, *overlay, *scratch;
+    const char *root, *overlay, *scratch, *cgroup;
     unsigned long long memory;
     char **environment, **command;
 };
@@ -148,15 +151,40 @@ static int wait_for(pid_t child)
     return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 }
 
+/* Born in the cgroup, since moving a process there can take many times as long as starting it. */
+static pid_t fork_into(const char *cgroup, unsigned long long memory)
+{
+    int folder = open(cgroup, O_DIRECTORY | O_CLOEXEC);
+    must(folder, cgroup);
+    if (memory) {
+        char path[PATH_MAX], limit[32];
+        snprintf(path, sizeof path, "%s/memory.max", cgroup);
+        snprintf(limit, sizeof limit, "%llu", memory);
+        write_file(path, limit);
+    }
+    cpu_set_t cpus[8];
+    must(sched_getaffinity(0, sizeof cpus, cpus), "sched_getaffinity");
+    struct clone_args how = {.flags = CLONE_INTO_CGROUP, .exit_signal = SIGCHLD, .cgroup = folder};
+    pid_t child = syscall(SYS_clone3, &how, sizeof how);
+    /* Entering a cpuset can undo the pinning. */
+    if (child == 0)
+        must(sched_setaffinity(0, sizeof cpus, cpus), "sched_setaffinity");
+    return child;
+}
+
 /* The first process of the namespace: the kernel ends all the others with it. */
 static int supervise(const struct request *request)
 {
     must(prctl(PR_SET_PDEATHSIG, SIGKILL), "prctl");
-    pid_t program = fork();
+    pid_t program = request->cgroup ? fork_into(request->cgroup, request->memory) : fork();
     must(program, "fork");
     if (program == 0)
         execute(request);
     int status = wait_for(program);
+    /* What the program left behind in the namespace counts only once it has been reaped. */
+    kill(-1, SIGKILL);
+    while (wait(NULL) > 0)
+        continue;
 
     struct rusage used;
     must(getrusage(RUSAGE_CHILDREN, &used), "getrusage");
@@ -170,7 +198,7 @@ static struct request parse(int argc, char **argv)
 {
     static const struct option options[] = {
         {"root", 1, NULL, 'r'}, {"overlay", 1, NULL, 'o'}, {"scratch", 1, NULL, 's'},
-        {"memory", 1, NULL, 'm'}, {"env", 1, NULL, 'e'}, {0},
+        {"memory", 1, NULL, 'm'}, {"cgroup", 1, NULL, 'c'}, {"env", 1, NULL, 'e'}, {0},
     };
     struct request request = {.environment = calloc(argc, sizeof(char *))};
     char **next_variable = request.environment;
@@ -180,6 +208,7 @@ static struct request parse(int argc, char **argv)
         case 'o': request.overlay = optarg; break;
         case 's': request.scratch = optarg; break;
         case 'm': request.memory = strtoull(optarg, NULL, 10); break;
+        case 'c': request.cgroup = optarg; break;
         case 'e': *next_variable++ = optarg; break;
         default: exit(CANNOT_START);
         }

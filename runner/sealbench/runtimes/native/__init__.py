@@ -28,6 +28,7 @@ class NativeInstance(ProcessInstance):
     def __init__(self, runtime: Runtime, process: Process, scratch: dict[str, JsonValue]) -> None:
         super().__init__(runtime.host, process)
         self._settings, self._target, self._scratch = runtime.settings, runtime.target, scratch
+        self.writes_to_disk = bool(scratch)
 
     def findings(self) -> Findings:
         findings = super().findings()

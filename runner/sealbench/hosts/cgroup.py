@@ -1,0 +1,56 @@
+"""A cgroup v2 for one start, which counts and limits all of a target's processes together."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from sealbench.hosts.base import Host, Shell
+from sealbench.model.errors import HostError
+
+# A cgroup that holds processes can give its children no controller, so the new one goes beside our own.
+# That must escape nothing: only a login or a `systemd-run` scope with no limits is left, never a batch
+# job, a service or a container. cgroup.kill shows Linux 5.14, which can do all that `launch` asks.
+_HOLD = """
+trap '' HUP INT TERM PIPE
+while IFS=: read -r id _ path; do [ "$id" != 0 ] || own=$path; done </proc/self/cgroup
+case $own in / | /user.slice/*.scope | /system.slice/run-*.scope) ;; *) exit; esac
+parent=/sys/fs/cgroup${own%/*} own=/sys/fs/cgroup$own
+case $(cat "$parent/cgroup.subtree_control") in *memory*) ;; *) exit; esac
+for limit in memory.max memory.high cpu.max cpuset.cpus cpuset.mems io.max; do
+    case $(cat "$own/$limit") in [0-9]*) exit; esac
+done
+[ -w "$parent/cgroup.procs" ] && new=$(mktemp -d "$parent/sealbench.XXXXXXXX") || exit
+[ ! -e "$own/pids.max" ] || cat "$own/pids.max" >"$new/pids.max"
+if [ -e "$new/cgroup.kill" ] && echo 1 >"$new/memory.oom.group" &&
+    { echo 0 >"$new/memory.swap.max" || [ "$(wc -l </proc/swaps)" = 1 ]; }; then
+    echo "cgroup=$new"; read -r _; echo 1 >"$new/cgroup.kill"
+fi
+for _ in $(seq 600); do rmdir "$new" || [ ! -e "$new" ] && break; sleep 0.1; done
+"""
+# In a session of its own the script outlives `sleep`, whose end tells it to clean up.
+_HOLDER = ["sh", "-c", 'sleep infinity | { setsid sh -c "$1" 2>/dev/null; echo cgroup=; }', "sh", _HOLD]
+
+
+@dataclass(frozen=True)
+class Cgroup:
+    shell: Shell
+    folder: str
+    # From Linux 5.19.
+    has_peak: bool
+
+    def counts(self) -> dict[str, int]:
+        """By the kernel's own names."""
+        script = 'cd "$1"; cat cpu.stat memory.stat memory.events; echo peak $(cat memory.peak)'
+        found = re.findall(r"^(\w+) (\d+)$", self.shell.script(script, self.folder), re.MULTILINE)
+        return {name: int(count) for name, count in found}
+
+
+@contextmanager
+def new_cgroup(host: Host) -> Iterator[Cgroup | None]:
+    """None where the host allows none. It is removed even if the runner is killed."""
+    with host.spawn(_HOLDER) as holder:
+        if not (line := holder.console.wait_until(host.deadline(30), "^cgroup=")):
+            raise HostError(f"cannot tell whether the host has cgroups: {holder.console.ending()}")
+        folder = line.text.removeprefix("cgroup=")
+        yield Cgroup(host, folder, bool(host.read(f"{folder}/memory.peak"))) if folder else None
