@@ -42,13 +42,15 @@ class Archive:
     suite: str
     mirror: str | None = None
     refresh: bool = False
+    # An index that may hold other suites too, over which `suite` wins.
+    given: Entry | None = None
 
     @cached_property
     def index(self) -> Entry:
         """apt's sources and lists. One index serves every image, so all share one libc and one kernel."""
         inputs = {"suite": self.suite, "mirror": self.mirror}
         label = f"the package index of Debian {self.suite}"
-        return self.cache.obtain(
+        return self.given or self.cache.obtain(
             "index", inputs, self._download_index, label=label, pinned=True, rebuild=self.refresh
         )
 
@@ -87,7 +89,7 @@ class Archive:
             "Dir::Cache::srcpkgcache": "",
             "APT::Architecture": ARCHITECTURE,
             "APT::Architectures": ARCHITECTURE,
-            "APT::Default-Release": "",
+            "APT::Default-Release": self.suite if self.given and "install" in argv else "",
             "APT::Install-Recommends": "false",
             "APT::Install-Suggests": "false",
             "APT::Sandbox::User": "root",

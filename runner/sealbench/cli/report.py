@@ -73,7 +73,7 @@ def report(
     options = model.Options(
         baseline=baseline,
         rules=_rules("--margin", margin, expected),
-        selection=_selection(workloads, targets, scenarios, metrics, all_metrics),
+        selection=_selection(workloads, targets, scenarios, metrics, every=all_metrics),
         prices=read_prices(prices) if prices else None,
         speed=tuple(speed or ()),
     )
@@ -126,7 +126,7 @@ def compare(
     from sealbench.store import ResultsFolder
 
     rules = _rules("--threshold", threshold, expected)
-    selection = _selection(workloads, targets, scenarios, metrics, all_metrics)
+    selection = _selection(workloads, targets, scenarios, metrics, every=all_metrics)
     pair = side_by_side(ResultsFolder(before).read(), ResultsFolder(after).read(), rules, selection)
     _write(compare_json(pair) if form == "json" else LAYOUTS[form](compare_document(pair)), output)
     if fail and pair.regressed():
@@ -149,18 +149,11 @@ def _rules(flag: str, share: str, expected: Names) -> "Rules":
     return Rules(margin, expected=frozenset(split_names(expected)))
 
 
-def _selection(
-    workloads: Names, targets: Names, scenarios: Names, metrics: Names, every: bool
-) -> "ReportFilter":
+def _selection(*names: Names, every: bool) -> "ReportFilter":
     from sealbench.report.selection import ReportFilter
 
-    return ReportFilter(
-        workloads=tuple(split_names(workloads)),
-        targets=tuple(split_names(targets)),
-        scenarios=tuple(split_names(scenarios)),
-        metrics=tuple(split_names(metrics)),
-        all_metrics=every,
-    )
+    workloads, targets, scenarios, metrics = (tuple(split_names(each)) for each in names)
+    return ReportFilter(workloads, targets, scenarios, metrics, every)
 
 
 def _write(text: str, output: Path | None) -> None:

@@ -13,11 +13,6 @@ log = logging.getLogger(__name__)
 app = typer.Typer(help="Install what this machine lacks into the cache.", no_args_is_help=True)
 
 
-@app.callback()
-def _group() -> None:
-    pass
-
-
 @app.command()
 def qemu(
     refresh: Annotated[bool, typer.Option("--refresh", help="Look for newer packages.")] = False,

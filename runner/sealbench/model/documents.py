@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import PydanticCustomError
 
 from sealbench.model.errors import SealbenchError, suggest
@@ -31,6 +31,17 @@ class Strict(BaseModel):
                     context = {"key": key, "hint": suggest(str(key), cls.model_fields)}
                     raise PydanticCustomError("unknown_key", "unknown key", context)
         return data
+
+
+def matching(pattern: str, fault: str) -> AfterValidator:
+    """Refuses text that the pattern does not match whole. `fault` may quote it as {!r}."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(fault.format(text))
+        return text
+
+    return AfterValidator(check)
 
 
 Model = TypeVar("Model", bound=BaseModel)

@@ -24,6 +24,10 @@ class TrialError(SealbenchError):
     """A check failed in a way that ends the trial. The sweep goes on."""
 
 
+class NoAnswerError(Exception):
+    """QEMU has ended, or is silent. Its machine turns this into a HostError with the cause."""
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """A hint that gives the nearest valid name, and all of them."""
     names = sorted(valid)

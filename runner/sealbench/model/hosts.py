@@ -1,13 +1,12 @@
 """A hosts file: the other machines that a sweep may use. See docs/how-to/remote-hosts.md."""
 
-import re
 from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import BeforeValidator, Field
 
-from sealbench.model.documents import Strict, read_toml, validate
+from sealbench.model.documents import Strict, matching, read_toml, validate
 from sealbench.model.errors import SealbenchError, unknown
 from sealbench.model.quantities import Seconds
 from sealbench.model.workload import Name
@@ -15,14 +14,10 @@ from sealbench.model.workload import Name
 # The key of a trial's details that names the TEE which its client's machine is a guest of.
 CLIENT_TEE = "client_tee"
 
-
-def _destination(text: str) -> str:
-    if not re.fullmatch(r"[^\s\0-][^\s\0]*", text):
-        raise ValueError(
-            f"{text!r} is no destination: write [USER@]HOST or ssh://[USER@]HOST:PORT, "
-            "and put options in ssh_config"
-        )
-    return text
+_DESTINATION = matching(
+    r"[^\s\0-][^\s\0]*",
+    "{!r} is no destination: write [USER@]HOST or ssh://[USER@]HOST:PORT, and put options in ssh_config",
+)
 
 
 def _address(text: object) -> str:
@@ -35,22 +30,17 @@ def _address(text: object) -> str:
     return str(address)
 
 
-def _device(text: str) -> str:
-    if not re.fullmatch(r"\w[\w.-]{0,14}", text, re.ASCII):
-        raise ValueError(f"{text!r} is not the name of a network device")
-    return text
-
-
 Address = Annotated[str, BeforeValidator(_address)]
+Device = Annotated[str, matching(r"(?a)\w[\w.-]{0,14}", "{!r} is not the name of a network device")]
 
 
 class HostEntry(Strict):
-    ssh: Annotated[str, AfterValidator(_destination)]
+    ssh: Annotated[str, _DESTINATION]
     ssh_config: Path | None = None
     sudo: bool = False
     # Where the client reaches a server: the host's own address, or with `bridge` a free one there.
     address: Address | None = None
-    bridge: Annotated[str, AfterValidator(_device)] | None = None
+    bridge: Device | None = None
     # The host that runs the load tools, which may be this one, and its address as this host sees it.
     client: Name | None = None
     client_address: Address | None = None

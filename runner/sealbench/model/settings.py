@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from sealbench.model.documents import Strict, read_toml, validate
+from sealbench.model.documents import Strict, matching, read_toml, validate
 from sealbench.model.errors import SealbenchError
 from sealbench.model.workload import Name
 
@@ -21,23 +21,11 @@ Names = Annotated[
     tuple[str, ...],
     BeforeValidator(lambda names: re.findall(r"[^,\s]+", names) if isinstance(names, str) else names),
 ]
-
-
-def _web_address(text: str) -> str:
-    if not re.fullmatch(r"https?://[!-~]+", text):
-        raise ValueError("write an address that starts with https:// or http://")
-    return text
-
-
-Url = Annotated[str, AfterValidator(_web_address)]
-
-
-def _cpu_model(text: str) -> str:
-    if not re.fullmatch(r"\w[\w.-]*(,[\w.-]+=[\w.-]+|,[+-]\w[\w.-]*)*", text, re.ASCII):
-        raise ValueError(
-            'write a CPU model as QEMU\'s -cpu takes it, such as "EPYC-Milan-v2" or "host,avx512f=off"'
-        )
-    return text
+Url = Annotated[str, matching(r"https?://[!-~]+", "write an address that starts with https:// or http://")]
+_CPU_MODEL = matching(
+    r"(?a)\w[\w.-]*(,[\w.-]+=[\w.-]+|,[+-]\w[\w.-]*)*",
+    'write a CPU model as QEMU\'s -cpu takes it, such as "EPYC-Milan-v2" or "host,avx512f=off"',
+)
 
 
 def _default_cache() -> Path:
@@ -63,7 +51,7 @@ class Settings(Strict):
     accelerator: Literal["auto", "kvm", "tcg"] = "auto"
     firmware: UserPath | None = None
     # The CPU model of every target that is a guest. None is the host's own generation.
-    guest_cpu: Annotated[str, AfterValidator(_cpu_model)] | None = None
+    guest_cpu: Annotated[str, _CPU_MODEL] | None = None
     # Base URLs of the vendors' services for certificates and collateral.
     amd_kds: Url | None = None
     intel_pcs: Url | None = None

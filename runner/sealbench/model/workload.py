@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
-from sealbench.model.documents import Strict, validate
+from sealbench.model.documents import Strict, matching, validate
 from sealbench.model.quantities import GIB, MIB, Bytes, Count, Seconds
 from sealbench.model.trial import STARTUP_SCENARIO, Scalar
 
@@ -17,6 +17,7 @@ JOB_TOOL = "job"
 OVERLAY = "/run/sealbench"
 # Where a job that asks for a scratch disk finds it.
 SCRATCH = "/scratch"
+_NOT_A_NAME = "{!r} is not a name: use letters, digits, '-', '_' and '.'"
 
 Need = Literal[
     "fork",
@@ -46,23 +47,11 @@ def _filled(value: Any, values: Mapping[str, Scalar]) -> Any:
     return fill_in(value, values) if isinstance(value, str) else value
 
 
-def _plain_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", name):
-        raise ValueError(f"'{name}' is not a name: use letters, digits, '-', '_' and '.'")
-    return name
-
-
 def _inside_root(path: str) -> str:
     parts = PurePosixPath(path).parts
     if len(parts) < 2 or parts[0] != "/" or ".." in parts:
         raise ValueError(f"'{path}' must be an absolute path inside the root, without '..'")
     return path
-
-
-def _package_name(name: str) -> str:
-    if not re.fullmatch(r"[a-z0-9][a-z0-9+.-]+", name):
-        raise ValueError(f"'{name}' is not the name of a Debian package")
-    return name
 
 
 def _requirement(text: str) -> str:
@@ -76,12 +65,6 @@ def _requirement(text: str) -> str:
     if not wanted or wanted.url or wanted.marker or not text.isprintable():
         raise ValueError(f"'{text}' is not a Python package: write it like 'numpy' or 'numpy==2.2.4'")
     return text
-
-
-def _variable_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_]\w*", name):
-        raise ValueError(f"'{name}' is not the name of an environment variable")
-    return name
 
 
 def _power_of_two(size: int) -> int:
@@ -106,12 +89,13 @@ def _count_pattern(pattern: str) -> str:
 
 CountPattern = Annotated[str, AfterValidator(_count_pattern)]
 Port = Annotated[int, Field(ge=1024, le=65535)]
-Name = Annotated[str, AfterValidator(_plain_name)]
+Name = Annotated[str, matching(r"[A-Za-z0-9][A-Za-z0-9_.-]*", _NOT_A_NAME)]
 RootPath = Annotated[str, AfterValidator(_inside_root)]
-PackageName = Annotated[str, AfterValidator(_package_name)]
+PackageName = Annotated[str, matching(r"[a-z0-9][a-z0-9+.-]+", "{!r} is not the name of a Debian package")]
 Requirement = Annotated[str, AfterValidator(_requirement)]
 Command = Annotated[tuple[str, ...], Field(min_length=1)]
-Environment = dict[Annotated[str, AfterValidator(_variable_name)], str]
+Variable = Annotated[str, matching(r"[A-Za-z_]\w*", "{!r} is not the name of an environment variable")]
+Environment = dict[Variable, str]
 
 
 class CProgram(Strict):
@@ -173,30 +157,35 @@ class RootSpec(Strict):
         return self.model_copy(update=changes)
 
 
-class Probe(Strict):
+class _Request(Strict):
+    path: str | None = None
+    send: str | None = None
+
+    @model_validator(mode="after")
+    def _is_http_or_raw(self) -> Self:
+        if (self.path is None) == (self.send is None):
+            raise ValueError("give either 'path' (HTTP) or 'send' (raw bytes)")
+        return self
+
+
+class Probe(_Request):
     """A request with a known reply: HTTP when `path` is given, otherwise raw bytes."""
 
-    path: str | None = None
     # The body must equal this file of the root.
     file: RootPath | None = None
-    send: str | None = None
     # The whole body, or the whole raw reply.
     expect: str | None = None
 
     @model_validator(mode="after")
     def _is_checkable(self) -> Self:
-        if (self.path is None) == (self.send is None):
-            raise ValueError("give either 'path' (HTTP) or 'send' (raw bytes)")
         if bool(self.file) == bool(self.expect):
             raise ValueError("give the correct reply as either 'expect' or 'file'")
         return self
 
 
-class Counters(Strict):
+class Counters(_Request):
     """A request for the server's own counts, after whose reply it closes the connection."""
 
-    path: str | None = None
-    send: str | None = None
     # Every match of a pattern in the reply is added up.
     requests: CountPattern
     hits: CountPattern | None = None
@@ -204,8 +193,6 @@ class Counters(Strict):
 
     @model_validator(mode="after")
     def _is_usable(self) -> Self:
-        if (self.path is None) == (self.send is None):
-            raise ValueError("give either 'path' (HTTP) or 'send' (raw bytes)")
         if (self.hits is None) != (self.misses is None):
             raise ValueError("give both 'hits' and 'misses', or neither")
         return self

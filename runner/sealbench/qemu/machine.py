@@ -4,14 +4,14 @@ import socket
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from sealbench.hosts import Host, Process
 from sealbench.hosts.agent import AgentShell
 from sealbench.hosts.usage import Task, read_tasks
-from sealbench.model.errors import HostError
+from sealbench.model.errors import HostError, NoAnswerError
 from sealbench.qemu.argv import AGENT_SOCKET, QMP_SOCKET
-from sealbench.qemu.errors import NoAnswerError
 
 if TYPE_CHECKING:
     from sealbench.qemu.monitor import Monitor
@@ -21,15 +21,13 @@ _EVENT_TIMEOUT = 0.5
 _GREETING_ATTEMPTS = 3
 
 
+@dataclass(eq=False)
 class Machine:
-    def __init__(
-        self, host: Host, process: Process, folder: str, cleanup: ExitStack, monitor: "Monitor"
-    ) -> None:
-        self.host = host
-        self.process = process
-        self._folder = folder
-        self._cleanup = cleanup
-        self._monitor = monitor
+    host: Host
+    process: Process
+    _folder: str
+    _cleanup: ExitStack
+    _monitor: "Monitor"
 
     @classmethod
     @contextmanager

@@ -12,8 +12,7 @@ from typing import Any
 
 from qemu.qmp import ExecuteError, QMPClient, QMPError
 
-from sealbench.model.errors import HostError
-from sealbench.qemu.errors import NoAnswerError
+from sealbench.model.errors import HostError, NoAnswerError
 
 _ANSWER_TIMEOUT = 30.0
 

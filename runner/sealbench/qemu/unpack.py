@@ -128,26 +128,12 @@ def _keep_what_runs(tree: Path, entry: Path) -> None:
     (entry / PROGRAM).chmod(0o755)
 
 
-@dataclass(frozen=True)
-class _IndexedArchive(Archive):
-    """An archive whose index is given, and whose own suite wins over the others in that index."""
-
-    given: Entry | None = None
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "index", self.given)
-
-    def apt(self, *argv: str, cwd: Path | None = None, hint: str = "") -> str:
-        preference = [f"--target-release={self.suite}"] if "install" in argv else []
-        return super().apt(*argv, *preference, cwd=cwd, hint=hint)
-
-
 def _with_suites(base: Archive, *suites: str) -> Archive:
     """Other suites from the same mirror, trusted by the same keys."""
     first = (base.index.path / "etc/apt/sources.list").read_text().splitlines()[0]
     mirror = first.rpartition(f" {base.suite} ")[0]
     sources = "".join(f"{mirror} {suite} main\n" for suite in suites)
-    archive = _IndexedArchive(base.cache, suites[-1])
+    archive = Archive(base.cache, suites[-1])
 
     def build(folder: Path) -> None:
         for part in ("etc/apt/sources.list.d", "var/lib/apt/lists/partial"):

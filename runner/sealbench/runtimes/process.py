@@ -19,7 +19,7 @@ _LAUNCHER_PROCESSES = 2
 def spawn_on_bridge(
     argv: Sequence[str], place: Placement, stop: ExitStack, *, with_io_core: bool = False
 ) -> Process:
-    """`argv` is from `launch_argv`. `with_io_core` adds the core that a guest's QEMU would get for its own threads."""
+    """`argv` is from `launch_argv`. `with_io_core` adds the core that a guest's QEMU would get."""
     cpus = place.cores.work + (place.cores.io if with_io_core else ())
     namespace = stop.enter_context(place.network.veth(place.port))
     prefix = [*namespace.enter, *pinned_to(cpus), "env", f"--chdir={place.folder}"]

@@ -35,14 +35,16 @@ class Tuning(ABC):
     name: ClassVar[str]
     summary: ClassVar[str]
     needs_linux: ClassVar[bool] = True
+    # For a tuning that is nothing more than this.
+    kernel_option: ClassVar[str]
 
     def __init__(self, host: Host, plan: Plan, target: Target, platform: Platform) -> None:
         self.host, self.plan, self.target, self.platform = host, plan, target, platform
         self.values = plan.guest
 
-    @abstractmethod
     def apply(self, guest: Guest, cpus: tuple[int, ...]) -> Guest:
         """`cpus` are the host's CPUs that the guest will run on."""
+        return _with_option(guest, self.kernel_option)
 
     def refusal(self) -> tuple[str, str] | None:
         """Why this host cannot give it, and the remedy."""
@@ -117,9 +119,7 @@ class Multiqueue(Tuning):
 class IdlePoll(Tuning):
     name = "idle-poll"
     summary = "an idle vCPU spins and never halts"
-
-    def apply(self, guest: Guest, cpus: tuple[int, ...]) -> Guest:
-        return _with_option(guest, "idle=poll")
+    kernel_option = "idle=poll"
 
     def fault(self, running: Running) -> str | None:
         polls = running.inside("dmesg | grep 'using polling idle threads'")
@@ -158,9 +158,7 @@ class HaltPoll(Tuning):
 class NoTscDeadline(Tuning):
     name = "no-tsc-deadline"
     summary = "the local APIC's timer counts down, and takes no TSC deadline"
-
-    def apply(self, guest: Guest, cpus: tuple[int, ...]) -> Guest:
-        return _with_option(guest, "lapic=notscdeadline")
+    kernel_option = "lapic=notscdeadline"
 
     def refusal(self) -> tuple[str, str] | None:
         platform = self.platform
@@ -184,9 +182,7 @@ class NoTscDeadline(Tuning):
 class EagerAccept(Tuning):
     name = "eager-accept"
     summary = "accept all private memory during the boot, and not at its first use"
-
-    def apply(self, guest: Guest, cpus: tuple[int, ...]) -> Guest:
-        return _with_option(guest, EAGER_ACCEPT)
+    kernel_option = EAGER_ACCEPT
 
     def fault(self, running: Running) -> str | None:
         left = re.search(r"Unaccepted: +(\d+) kB", running.inside("cat /proc/meminfo"))

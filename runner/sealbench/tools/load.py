@@ -10,6 +10,7 @@ from typing import Annotated, ClassVar, Self, TypeVar
 from pydantic import AfterValidator, model_validator
 
 from sealbench.hosts import Completed
+from sealbench.model.documents import matching
 from sealbench.model.errors import TrialError
 from sealbench.model.quantities import Count, Seconds
 from sealbench.model.trial import Measurement
@@ -25,18 +26,13 @@ CLOCK_TOLERANCE = 0.1
 LARGEST_HEADER_BYTES = 4096
 PILOT_SECONDS = 1.0
 _MOST_THREADS = 1024
+_URL_PATH = matching(r"/[!-~]*", "{!r} is not a URL's path: begin with '/', and percent-encode spaces")
 
 
 def _whole(seconds: float) -> float:
     if seconds < 1 or not seconds.is_integer():
         raise ValueError(f"this tool runs for whole seconds, from 1 up, and not for {seconds:g} s")
     return seconds
-
-
-def _url_path(path: str) -> str:
-    if not re.fullmatch(r"/[!-~]*", path):
-        raise ValueError(f"{path!r} is not a URL's path: begin with '/', and percent-encode spaces")
-    return path
 
 
 WholeSeconds = Annotated[Seconds, AfterValidator(_whole)]
@@ -108,7 +104,7 @@ class PacedParameters(LoadParameters):
 
 
 class HttpParameters(LoadParameters):
-    path: Annotated[str, AfterValidator(_url_path)] = "/"
+    path: Annotated[str, _URL_PATH] = "/"
     timeout: WholeSeconds = 10.0
 
     def request_timeout(self, endpoint: Endpoint) -> int:
@@ -194,6 +190,18 @@ class LoadTool(CheckedTool[Load]):
             *_reply_size(figures, endpoint, parameters.connections),
         ]
         return assess(figures, self.name)
+
+
+class TimedTool(LoadTool[Load]):
+    """A tool that runs for as long as it is told, and so warms up with a shorter run."""
+
+    @abstractmethod
+    def load(self, endpoint: Endpoint, parameters: Load, seconds: float) -> Invocation: ...
+
+    def prepare(self, run: Runner, endpoint: Endpoint, parameters: Load) -> Invocation:
+        if parameters.warmup:
+            self.rehearse(run, "warm-up", self.load(endpoint, parameters, parameters.warmup))
+        return self.load(endpoint, parameters, parameters.duration)
 
 
 def wrong_clock(seconds: float | None, done: Completed, endpoint: Endpoint) -> Iterator[str]:

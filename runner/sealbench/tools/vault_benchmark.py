@@ -7,15 +7,16 @@ from pydantic import Field
 
 from sealbench.hosts import Completed
 from sealbench.model.quantities import Bytes, Count
-from sealbench.tools.base import Endpoint, Format, Invocation, Run, Runner
+from sealbench.tools.base import Endpoint, Format, Invocation, Run
 from sealbench.tools.checks import assess
 from sealbench.tools.embedded_json import json_objects, number, section
 from sealbench.tools.figures import COUNT, NUMBER, Figures, UnreadableError, slug
-from sealbench.tools.load import START_SECONDS, LoadParameters, LoadTool
+from sealbench.tools.load import START_SECONDS, LoadParameters, TimedTool
 from sealbench.tools.reports import sections
 from sealbench.tools.vegeta.report import go_nanoseconds, report_figures
 
 _NAME = "vault-benchmark"
+_SCRIPT = ("/usr/bin/dash", "/usr/share/vault-benchmark/run.sh")
 _TERSE_HEADING = r"^ *op +count +rate +throughput +mean +95th% +99th% +successRatio"
 _TERSE_ROW = re.compile(rf"^ *(\S+) +({COUNT}) +{NUMBER} +({NUMBER}) +(\S+) +(\S+) +(\S+) +({NUMBER})%", re.M)
 # A stall holds up a few requests. Many workers in a queue make all of them slow.
@@ -75,14 +76,29 @@ class VaultParameters(LoadParameters):
     value_size: Annotated[Bytes, Field(ge=1)] = 100
 
 
-class VaultBenchmark(LoadTool[VaultParameters]):
+class VaultBenchmark(TimedTool[VaultParameters]):
     name = _NAME
     parameters = VaultParameters
 
-    def prepare(self, run: Runner, endpoint: Endpoint, parameters: VaultParameters) -> Invocation:
-        if parameters.warmup:
-            self.rehearse(run, "warm-up", _invocation(endpoint, parameters, parameters.warmup))
-        return _invocation(endpoint, parameters, parameters.duration)
+    def load(self, endpoint: Endpoint, parameters: VaultParameters, seconds: float) -> Invocation:
+        configuration = f"""
+            vault_addr = "http://{endpoint.address}:{endpoint.port}"
+            vault_token = "{parameters.token}"
+            duration = "{seconds:.3f}s"
+            workers = {parameters.connections}
+            report_mode = "json"
+            log_level = "ERROR"
+            cleanup = true
+            test "kvv2_write" "writes" {{
+                weight = 100
+                config {{
+                    numkvs = {parameters.keys}
+                    kvsize = {parameters.value_size}
+                }}
+            }}
+        """
+        argv = (*_SCRIPT, str(parameters.even_threads), configuration)
+        return Invocation(argv, seconds + parameters.keys * _SECONDS_TO_SEED_A_KEY + 4 * START_SECONDS)
 
     def read(self, done: Completed, parameters: VaultParameters) -> Figures:
         reports = _reports(done.text)
@@ -91,27 +107,6 @@ class VaultBenchmark(LoadTool[VaultParameters]):
         figures = reports[0][0]
         figures.intended_seconds = parameters.duration
         return figures
-
-
-def _invocation(endpoint: Endpoint, parameters: VaultParameters, seconds: float) -> Invocation:
-    configuration = f"""
-        vault_addr = "http://{endpoint.address}:{endpoint.port}"
-        vault_token = "{parameters.token}"
-        duration = "{seconds:.3f}s"
-        workers = {parameters.connections}
-        report_mode = "json"
-        log_level = "ERROR"
-        cleanup = true
-        test "kvv2_write" "writes" {{
-            weight = 100
-            config {{
-                numkvs = {parameters.keys}
-                kvsize = {parameters.value_size}
-            }}
-        }}
-    """
-    argv = ("/usr/bin/dash", "/usr/share/vault-benchmark/run.sh", str(parameters.even_threads), configuration)
-    return Invocation(argv, timeout=seconds + parameters.keys * _SECONDS_TO_SEED_A_KEY + 4 * START_SECONDS)
 
 
 TOOL = VaultBenchmark()

@@ -88,7 +88,7 @@ class Attempt:
                 own_log = f"{log.removesuffix('console.log')}{name}.log"
                 self.neighbours.append(Neighbour(name, start(port, cores, own_log), port))
             instance = start(self.port, allocation.target, log)
-            record.accelerator, record.accounting = instance.accelerator, instance.accounting
+            record.ran_with(accelerator=instance.accelerator, accounting=instance.accounting)
             try:
                 self._boot_together(instance)
                 yield instance

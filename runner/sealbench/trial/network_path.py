@@ -28,11 +28,11 @@ def open_path(attempt: Attempt, server: Server) -> Iterator[None]:
     if warning := shared_tee_warning(testbed.host):
         record.findings.differences.append(warning)
     if not testbed.remote:
-        record.network = _PRIVATE
+        record.ran_with(network=_PRIVATE)
         yield
         return
     route = testbed.remote.route
-    record.network = f"from {testbed.host.client.name or 'the runner'}, {route.kind}"
+    record.ran_with(network=f"from {testbed.host.client.name or 'the runner'}, {route.kind}")
     record.findings.details["network"] = {
         "client": route.client_address,
         "server": route.address,
@@ -44,7 +44,7 @@ def open_path(attempt: Attempt, server: Server) -> Iterator[None]:
     datagrams = not all(step.only_tcp for step in attempt.cell.steps)
     with join_remote_network(testbed.network, route, [port, *tls], testbed.probe, datagrams=datagrams):
         with standing_in(testbed.network, route):
-            record.round_trip = _round_trip(testbed, route, port)
+            record.ran_with(round_trip=_round_trip(testbed, route, port))
         yield
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sealbench.hosts import Completed
-from sealbench.model.trial import EvidenceLevel, Measurement, Sample
+from sealbench.model.trial import Conditions, EvidenceLevel, Measurement, Sample
 from sealbench.runtimes.instance import Findings
 from sealbench.store.folder import file_name
 from sealbench.tools.base import Reading
@@ -25,10 +25,7 @@ class Record:
     size_suffix: str
     measurements: list[Measurement] = field(default_factory=list)
     findings: Findings = field(default_factory=Findings)
-    accelerator: str = ""
-    accounting: str = ""
-    network: str = ""
-    round_trip: float | None = None
+    conditions: Conditions = field(default_factory=Conditions)
     _levels: list[EvidenceLevel | None] = field(default_factory=list)
 
     def add(self, scenario: str, reading: Reading) -> None:
@@ -36,6 +33,9 @@ class Record:
             reading.measurement.model_copy(update={"scenario": scenario + self.size_suffix})
         )
         self.findings.problems += [f"{scenario}: {problem}" for problem in reading.problems]
+
+    def ran_with(self, **conditions: object) -> None:
+        self.conditions = self.conditions.model_copy(update=conditions)
 
     def note(self, findings: Findings, prefix: str = "") -> None:
         """Merge in what a runtime found. Its samples are the caller's to place."""

@@ -27,14 +27,14 @@ def run_trial(testbed: Testbed, packaged: Packaged, slot: Slot, client_size: Cli
     cell, guests = packaged.cell, testbed.plan.guests
     # In every scenario's name, so that no report pools or compares it with a lone guest's figure.
     record = Record(raw, cell.size_suffix + (f"/guests={guests}" if guests > 1 else ""))
-    findings, conditions = record.findings, Conditions()
+    findings = record.findings
     started, began = timestamp(), time.monotonic()
     flags: list[str] = []
     try:
         testbed.ensure_up(cell.workload, client_size)
         started, began = timestamp(), time.monotonic()
         attempt = Attempt(testbed, packaged, testbed.port(slot.port, cell.workload), record)
-        flags, conditions = _testbed_flags(attempt), _conditions(attempt)
+        flags, record.conditions = _testbed_flags(attempt), _conditions(attempt)
         _run_scenarios(attempt)
         add_costly_counters(attempt, _run_scenarios)
     except (HostError, TrialError) as error:
@@ -60,14 +60,7 @@ def run_trial(testbed: Testbed, packaged: Packaged, slot: Slot, client_size: Cli
         flags=tuple(dict.fromkeys([*flags, *findings.flags])),
         differences=tuple(dict.fromkeys([*packaged.images[0].manifest.differences, *findings.differences])),
         twin_differences=tuple(dict.fromkeys(findings.twin_differences)),
-        conditions=conditions.model_copy(
-            update={
-                "accelerator": record.accelerator,
-                "accounting": record.accounting,
-                "network": record.network,
-                "round_trip": record.round_trip,
-            }
-        ),
+        conditions=record.conditions,
         evidence=findings.evidence,
         trusted_code=packaged.trusted_code,
         details=findings.details,

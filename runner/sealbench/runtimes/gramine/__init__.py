@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
-from sealbench.build.cache import Entry as Entry
 from sealbench.build.cache import Image
 from sealbench.build.elf import code_bytes
 from sealbench.build.rootfs import Rootfs

@@ -73,6 +73,10 @@ def debian_kernel(builder: Builder) -> Kernel:
     return Kernel(builder.cache.obtain("kernels", inputs, build, KernelManifest, label="the guest kernel"))
 
 
+def uncompressed(file: Path) -> bytes:
+    return lzma.decompress(file.read_bytes()) if file.suffix == ".xz" else file.read_bytes()
+
+
 def _module_name(path: str) -> str:
     return Path(path).name.partition(".ko")[0].replace("-", "_")
 
@@ -85,9 +89,7 @@ def _copy_modules(modules: Path, wanted: Iterable[str], destination: Path) -> li
     folder = destination / "lib/modules" / modules.name
     folder.mkdir(parents=True)
     for file in chosen:
-        data = (modules / file).read_bytes()
-        name = Path(file).name.removesuffix(".xz")
-        (folder / name).write_bytes(lzma.decompress(data) if file.endswith(".xz") else data)
+        (folder / Path(file).name.removesuffix(".xz")).write_bytes(uncompressed(modules / file))
     for listing in ("modules.builtin", "modules.builtin.modinfo", "modules.order"):
         shutil.copyfile(modules / listing, folder / listing)
     build_command("depmod", "--basedir", destination, modules.name)

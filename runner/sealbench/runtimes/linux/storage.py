@@ -3,7 +3,6 @@
 Only the images of jobs that use a disk carry those, so the others keep their size and their trusted code.
 """
 
-import lzma
 import os
 import re
 from dataclasses import replace
@@ -21,7 +20,7 @@ from sealbench.model.workload import RootSpec
 from sealbench.qemu.argv import STORAGE_SERIAL, Disk, Guest, ScratchDisk
 from sealbench.runtimes.base import IMAGE, Program
 from sealbench.runtimes.linux.guest_spec import GUESTS
-from sealbench.runtimes.linux.kernel import Kernel
+from sealbench.runtimes.linux.kernel import Kernel, uncompressed
 from sealbench.runtimes.scratch import SCRATCH_LINK
 
 STORAGE_DISK = "storage.img"
@@ -79,12 +78,9 @@ def _add_modules(kernel: Kernel, names: tuple[str, ...], folder: Path) -> None:
     where = (f"--dirname={kernel.entry.path / 'all'}", f"--set-version={kernel.release}")
     plan = build_command("modprobe", f"--config={os.devnull}", *where, "--show-depends", "--all", *names)
     folder.mkdir(parents=True)
-    for number, path in enumerate(
-        dict.fromkeys(re.findall(r"^insmod (.*\.ko(?:\.xz)?)", plan, re.MULTILINE))
-    ):
-        data = Path(path).read_bytes()
-        name = f"{number:02}-{Path(path).name.removesuffix('.xz')}"
-        (folder / name).write_bytes(lzma.decompress(data) if path.endswith(".xz") else data)
+    files = dict.fromkeys(re.findall(r"^insmod (.*\.ko(?:\.xz)?)", plan, re.MULTILINE))
+    for number, file in enumerate(map(Path, files)):
+        (folder / f"{number:02}-{file.name.removesuffix('.xz')}").write_bytes(uncompressed(file))
 
 
 def with_scratch_disk(guest: Guest, program: Program) -> Guest:

@@ -1,6 +1,5 @@
 """The executable bytes that a Linux guest adds to its workload: kernel, system and agent."""
 
-import lzma
 import re
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -18,7 +17,7 @@ from sealbench.hosts import LocalHost
 from sealbench.model.errors import SealbenchError
 from sealbench.runtimes.linux.guest_spec import system_spec
 from sealbench.runtimes.linux.images import LAUNCHER, SYSTEM_DISK, agent_rootfs, busybox_rootfs
-from sealbench.runtimes.linux.kernel import Kernel
+from sealbench.runtimes.linux.kernel import Kernel, uncompressed
 
 _AGENT_PACKAGE = "qemu-guest-agent"
 _MODULE_SUFFIXES = (".ko", ".ko.xz")
@@ -108,8 +107,5 @@ def _programs(tree: Path) -> Iterator[Path]:
 
 def _distinct_code(programs: Iterable[Path]) -> int:
     """A program that has several names counts once."""
-    total = 0
-    for path in {file_digest(path): path for path in programs}.values():
-        data = path.read_bytes()
-        total += count_code(program_code, lzma.decompress(data) if path.suffix == ".xz" else data, path.name)
-    return total
+    distinct = {file_digest(path): path for path in programs}.values()
+    return sum(count_code(program_code, uncompressed(path), path.name) for path in distinct)

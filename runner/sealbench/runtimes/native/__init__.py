@@ -5,7 +5,6 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from sealbench.build.cache import Entry as Entry
 from sealbench.build.cache import Image, ImageManifest, link_or_copy
 from sealbench.build.compiler import launch_and_probe
 from sealbench.build.rootfs import Rootfs
@@ -13,7 +12,6 @@ from sealbench.hosts import Process
 from sealbench.hosts.network import Port
 from sealbench.model.checks import Check
 from sealbench.model.target import NATIVE
-from sealbench.model.target import Target as Target
 from sealbench.runtimes.base import IMAGE, OVERLAY_FOLDER, Placement, Program, Runtime
 from sealbench.runtimes.instance import Findings, Instance
 from sealbench.runtimes.launcher import LAUNCH, launch_argv

@@ -5,15 +5,12 @@ import shutil
 from contextlib import ExitStack, suppress
 from pathlib import PurePosixPath
 
-from sealbench.build.cache import Entry as Entry
 from sealbench.build.cache import Image
 from sealbench.build.elf import code_bytes, read_elf
 from sealbench.build.rootfs import Rootfs
-from sealbench.hosts import Process as Process
 from sealbench.hosts.network import Port
 from sealbench.model.checks import Check
 from sealbench.model.errors import SealbenchError
-from sealbench.model.target import Target as Target
 from sealbench.model.trial import DEBUG, SIMULATED
 from sealbench.runtimes.base import IMAGE, OVERLAY_FOLDER, Placement, Program
 from sealbench.runtimes.counter import Absent, Counter

@@ -6,25 +6,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
-from sealbench.build.cache import Entry as Entry
 from sealbench.build.cache import Image, ImageManifest
 from sealbench.build.cpio import write_cpio
 from sealbench.build.digests import file_digest
 from sealbench.build.rootfs import Rootfs
-from sealbench.build.trusted_code import firmware_code_bytes as firmware_code_bytes
 from sealbench.build.trusted_code import program_code_bytes
 from sealbench.hosts.network import Port
 from sealbench.model.catalog import DATA
 from sealbench.model.checks import Check
 from sealbench.model.errors import SealbenchError
-from sealbench.model.target import Target as Target
 from sealbench.qemu.argv import Disk, Guest, Nic
-from sealbench.qemu.argv import Platform as Platform
-from sealbench.qemu.machine import Machine as Machine
 from sealbench.runtimes.base import IMAGE, Placement, Program
 from sealbench.runtimes.guest import UEFI, UEFI_TUNING, GuestInstance, GuestRuntime
 from sealbench.runtimes.instance import Findings
-from sealbench.runtimes.instance import Instance as Instance
 from sealbench.runtimes.tunings import QEMU_TUNINGS
 from sealbench.runtimes.unikraft.boot import (
     BOOT_DISK,

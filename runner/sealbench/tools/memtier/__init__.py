@@ -10,7 +10,7 @@ from sealbench.hosts import Completed
 from sealbench.model.quantities import Bytes, Count
 from sealbench.tools.base import Endpoint, Format, Invocation, Runner
 from sealbench.tools.figures import RANKS, Figures, UnreadableError
-from sealbench.tools.load import START_SECONDS, LoadTool, PacedParameters
+from sealbench.tools.load import START_SECONDS, PacedParameters, TimedTool
 from sealbench.tools.memtier.report import offered_rate, read_memtier, read_tables
 
 
@@ -30,7 +30,7 @@ class MemtierParameters(PacedParameters):
         return self.connections * offered_rate(max(1, round(wanted / self.connections)))
 
 
-class Memtier(LoadTool[MemtierParameters]):
+class Memtier(TimedTool[MemtierParameters]):
     name = "memtier_benchmark"
     parameters = MemtierParameters
     chatter = re.compile(
@@ -41,9 +41,20 @@ class Memtier(LoadTool[MemtierParameters]):
     def prepare(self, run: Runner, endpoint: Endpoint, parameters: MemtierParameters) -> Invocation:
         if not parameters.ratio.endswith(":0"):
             self.rehearse(run, "fill", _fill(endpoint, parameters))
-        if parameters.warmup:
-            self.rehearse(run, "warm-up", _load(endpoint, parameters, parameters.warmup))
-        return _load(endpoint, parameters, parameters.duration)
+        return super().prepare(run, endpoint, parameters)
+
+    def load(self, endpoint: Endpoint, parameters: MemtierParameters, seconds: float) -> Invocation:
+        threads = parameters.even_threads
+        argv = (
+            *_common(endpoint, parameters),
+            *("--threads", str(threads), "--clients", str(parameters.connections // threads)),
+            *("--pipeline", str(parameters.pipeline), "--ratio", parameters.ratio),
+            *("--test-time", str(math.ceil(seconds))),
+            *(("--rate-limiting", str(parameters.per_connection)) if parameters.rate else ()),
+            *("--print-percentiles", ",".join(map(str, RANKS))),
+            "--distinct-client-seed",
+        )
+        return Invocation(argv, timeout=seconds + 2 * START_SECONDS)
 
     def read(self, done: Completed, parameters: MemtierParameters) -> Figures:
         # Only the progress lines give the count of requests. The rest of standard error is checked apart.
@@ -80,20 +91,6 @@ def _fill(endpoint: Endpoint, parameters: MemtierParameters) -> Invocation:
         *("--ratio", "1:0", "--key-pattern", "P:P", "--requests", "allkeys", "--hide-histogram"),
     )
     seconds = parameters.keys / 500 + parameters.keys * parameters.value_size / 1e6
-    return Invocation(argv, timeout=seconds + 2 * START_SECONDS)
-
-
-def _load(endpoint: Endpoint, parameters: MemtierParameters, seconds: float) -> Invocation:
-    threads = parameters.even_threads
-    argv = (
-        *_common(endpoint, parameters),
-        *("--threads", str(threads), "--clients", str(parameters.connections // threads)),
-        *("--pipeline", str(parameters.pipeline), "--ratio", parameters.ratio),
-        *("--test-time", str(math.ceil(seconds))),
-        *(("--rate-limiting", str(parameters.per_connection)) if parameters.rate else ()),
-        *("--print-percentiles", ",".join(map(str, RANKS))),
-        "--distinct-client-seed",
-    )
     return Invocation(argv, timeout=seconds + 2 * START_SECONDS)
 
 

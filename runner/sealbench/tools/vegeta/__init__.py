@@ -1,9 +1,9 @@
 """vegeta: open-loop HTTP load, whose latencies include the wait for a free connection."""
 
 from sealbench.hosts import Completed
-from sealbench.tools.base import Endpoint, Format, Invocation, Runner
+from sealbench.tools.base import Endpoint, Format, Invocation
 from sealbench.tools.figures import Figures, UnreadableError
-from sealbench.tools.load import START_SECONDS, LoadTool, OpenLoopParameters
+from sealbench.tools.load import START_SECONDS, OpenLoopParameters, TimedTool
 from sealbench.tools.vegeta.report import read_reports, read_vegeta
 
 # Ten steps a decade from 10 µs to 100 s.
@@ -21,14 +21,29 @@ class VegetaParameters(OpenLoopParameters):
         return {"threads": cpus}
 
 
-class Vegeta(LoadTool[VegetaParameters]):
+class Vegeta(TimedTool[VegetaParameters]):
     name = "vegeta"
     parameters = VegetaParameters
 
-    def prepare(self, run: Runner, endpoint: Endpoint, parameters: VegetaParameters) -> Invocation:
-        if parameters.warmup:
-            self.rehearse(run, "warm-up", _invocation(endpoint, parameters, parameters.warmup))
-        return _invocation(endpoint, parameters, parameters.duration)
+    def load(self, endpoint: Endpoint, parameters: VegetaParameters, seconds: float) -> Invocation:
+        # Capping the workers makes a closed loop. At a rate it would hide stalls, so connections are capped.
+        pace = (
+            (f"-rate={parameters.rate}/1s",)
+            if parameters.rate
+            else ("-rate=0", f"-max-workers={parameters.connections}")
+        )
+        timeout = parameters.request_timeout(endpoint)
+        argv = (
+            *("/usr/bin/dash", "/usr/share/vegeta/attack.sh"),
+            *("/usr/bin/vegeta", str(parameters.threads), _BUCKETS),
+            *pace,
+            f"-duration={seconds:.3f}s",
+            f"-timeout={timeout}s",
+            f"-max-connections={parameters.connections}",
+            *("-redirects=-1", "-http2=false", "-insecure"),
+        )
+        target = f"GET {parameters.url(endpoint)}\n".encode()
+        return Invocation(argv, timeout=seconds + timeout + 2 * START_SECONDS, stdin=target)
 
     def read(self, done: Completed, parameters: VegetaParameters) -> Figures:
         reports = read_reports(done.text)
@@ -40,27 +55,6 @@ class Vegeta(LoadTool[VegetaParameters]):
         # vegeta times a run from its first request to its last.
         figures.intended_seconds = parameters.duration - (2 / parameters.rate if parameters.rate else 0)
         return figures
-
-
-def _invocation(endpoint: Endpoint, parameters: VegetaParameters, seconds: float) -> Invocation:
-    # Capping the workers makes a closed loop. At a rate it would hide stalls, so connections are capped.
-    pace = (
-        (f"-rate={parameters.rate}/1s",)
-        if parameters.rate
-        else ("-rate=0", f"-max-workers={parameters.connections}")
-    )
-    timeout = parameters.request_timeout(endpoint)
-    argv = (
-        *("/usr/bin/dash", "/usr/share/vegeta/attack.sh"),
-        *("/usr/bin/vegeta", str(parameters.threads), _BUCKETS),
-        *pace,
-        f"-duration={seconds:.3f}s",
-        f"-timeout={timeout}s",
-        f"-max-connections={parameters.connections}",
-        *("-redirects=-1", "-http2=false", "-insecure"),
-    )
-    target = f"GET {parameters.url(endpoint)}\n".encode()
-    return Invocation(argv, timeout=seconds + timeout + 2 * START_SECONDS, stdin=target)
 
 
 TOOL = Vegeta()

@@ -5,9 +5,9 @@ import re
 
 from sealbench.hosts import Completed
 from sealbench.model.quantities import Count
-from sealbench.tools.base import Endpoint, Format, Invocation, Runner
+from sealbench.tools.base import Endpoint, Format, Invocation
 from sealbench.tools.figures import COUNT, Figures
-from sealbench.tools.load import START_SECONDS, HttpParameters, LoadTool
+from sealbench.tools.load import START_SECONDS, HttpParameters, TimedTool
 from sealbench.tools.wrk.report import read_report, read_wrk
 
 
@@ -15,14 +15,23 @@ class WrkParameters(HttpParameters):
     pipeline: Count = 1
 
 
-class Wrk(LoadTool[WrkParameters]):
+class Wrk(TimedTool[WrkParameters]):
     name = "wrk"
     parameters = WrkParameters
 
-    def prepare(self, run: Runner, endpoint: Endpoint, parameters: WrkParameters) -> Invocation:
-        if parameters.warmup:
-            self.rehearse(run, "warm-up", _invocation(endpoint, parameters, parameters.warmup))
-        return _invocation(endpoint, parameters, parameters.duration)
+    def load(self, endpoint: Endpoint, parameters: WrkParameters, seconds: float) -> Invocation:
+        argv = (
+            "/usr/bin/wrk",
+            *("--threads", str(parameters.even_threads)),
+            *("--connections", str(parameters.connections)),
+            *("--duration", f"{math.ceil(seconds)}s"),
+            *("--timeout", f"{parameters.request_timeout(endpoint)}s"),
+            *("--script", "/usr/share/wrk/report.lua"),
+            "--latency",
+            parameters.url(endpoint),
+            str(parameters.pipeline),
+        )
+        return Invocation(argv, timeout=seconds + 2 * START_SECONDS)
 
     def read(self, done: Completed, parameters: WrkParameters) -> Figures:
         figures = read_report(done.text)
@@ -31,21 +40,6 @@ class Wrk(LoadTool[WrkParameters]):
         for rank, microseconds in re.findall(rf"^percentile (\d+\.\d+) ({COUNT})$", done.text, re.M):
             figures.percentiles[float(rank)] = int(microseconds) / 1e6
         return figures
-
-
-def _invocation(endpoint: Endpoint, parameters: WrkParameters, seconds: float) -> Invocation:
-    argv = (
-        "/usr/bin/wrk",
-        *("--threads", str(parameters.even_threads)),
-        *("--connections", str(parameters.connections)),
-        *("--duration", f"{math.ceil(seconds)}s"),
-        *("--timeout", f"{parameters.request_timeout(endpoint)}s"),
-        *("--script", "/usr/share/wrk/report.lua"),
-        "--latency",
-        parameters.url(endpoint),
-        str(parameters.pipeline),
-    )
-    return Invocation(argv, timeout=seconds + 2 * START_SECONDS)
 
 
 TOOL = Wrk()

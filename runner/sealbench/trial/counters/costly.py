@@ -18,7 +18,7 @@ def add_costly_counters(attempt: Attempt, run: Callable[[Attempt], None]) -> Non
     for name in dict.fromkeys(attempt.testbed.plan.counters):
         counter = COSTLY[name]
         counted: list[Measurement] = []
-        reason = counter.obstacle(attempt.cell.host, attempt.cell.target, record.accelerator)
+        reason = counter.obstacle(attempt.cell.host, attempt.cell.target, record.conditions.accelerator)
         if not reason:
             own = Record(record.raw / f"counters-{name}", record.size_suffix)
             own.raw.mkdir()
