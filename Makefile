@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# A file's tests stay on one worker, where they share their guests.
+PARALLEL_PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=loadfile
 # Passed through the environment, so that the shell reads them as text.
 export WORKLOAD TEE RUNTIME
 # Many containers set this, and `runner` would compile itself at every start.
@@ -13,7 +15,7 @@ OPTIONAL_TEST_PACKAGES := chromium linux-perf uefitool-cli
 # Installing an SSH server opens a port, so that is done only on a machine that says it is for CI.
 CI_PACKAGES := openssh-server sudo
 
-.PHONY: setup demo image test lint test-slow test-kvm test-hardware bench lock packages test-packages
+.PHONY: setup demo image check test lint test-slow test-kvm test-hardware bench lock packages test-packages
 
 setup: $(BIN)/runner
 
@@ -25,8 +27,11 @@ image: setup
 		{ echo 'usage: make image WORKLOAD=redis [TEE=snp] [RUNTIME=vm], or RUNTIME=client' >&2; exit 2; }
 	@$(BIN)/runner image $${WORKLOAD:+--workload="$$WORKLOAD"} $${TEE:+--tee="$$TEE"} $${RUNTIME:+--runtime="$$RUNTIME"}
 
+check: lint
+	$(PARALLEL_PYTEST) -m 'not (system or slow or kvm or hardware)'
+
 test: lint test-packages
-	$(BIN)/pytest
+	$(PARALLEL_PYTEST)
 
 lint: setup
 	$(BIN)/ruff check .

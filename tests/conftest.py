@@ -1,10 +1,13 @@
-"""What every test gets: its worker's share of the CPUs, and no way to download unless it is marked so."""
+"""What every test gets: its worker's share of the CPUs, and the system only if it is marked as needing it."""
 
 import os
 
 import pytest
 
 ALL_CPUS = sorted(os.sched_getaffinity(0))
+NEEDS_THE_SYSTEM = ("system", "slow", "kvm", "hardware")
+# Every download begins with the first, and every trial with the second.
+WITHHELD = ("mmdebstrap", "unshare")
 
 
 def own_cpus():
@@ -16,5 +19,23 @@ def own_cpus():
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
+    """A hook, since a fixture would take effect only after those of wider scope."""
     os.sched_setaffinity(0, ALL_CPUS if item.get_closest_marker("all_cpus") else own_cpus())
     return (yield)
+
+
+@pytest.fixture(scope="session")
+def withheld_programs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("withheld")
+    for name in WITHHELD:
+        (folder / name).write_text("#!/bin/sh\necho 'mark this test as system' >&2; exit 1\n")
+        (folder / name).chmod(0o755)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def without_the_system(request, monkeypatch, withheld_programs):
+    """Keeps `make check` true to its word, also where it runs as root with a filled cache."""
+    if not any(map(request.node.get_closest_marker, NEEDS_THE_SYSTEM)):
+        monkeypatch.setenv("SEALBENCH_CACHE", str(withheld_programs / "cache"))
+        monkeypatch.setenv("PATH", f"{withheld_programs}:{os.environ['PATH']}")

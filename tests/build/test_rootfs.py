@@ -24,6 +24,8 @@ PRINT_ANSWER = r"""
 int main(void) { printf("@sealbench metric answer %d -\n@sealbench end\n", ANSWER); }
 """
 
+pytestmark = pytest.mark.system
+
 
 class Repository:
     def __init__(self, folder):

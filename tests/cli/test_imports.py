@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from support.cli import runner
 
 SLOW = {"asyncio", "cryptography", "elftools.elf.elffile", "jinja2", "matplotlib", "numpy"}
@@ -20,6 +22,7 @@ def test_help_loads_none():
     assert not loaded_by("--help") & {*SLOW, "pydantic"}
 
 
+@pytest.mark.system
 def test_an_image_that_is_already_built_loads_none():
     command = ("image", "--workload=redis", "--runtime=microvm", "--tee=snp")
     runner(*command)

@@ -85,6 +85,7 @@ def on_a_terminal(command, **variables):
     return shown.decode()
 
 
+@pytest.mark.system
 def test_progress_is_a_bar_on_a_terminal_and_plain_lines_elsewhere(tmp_path):
     sweep = [*RUNNER, "sweep", "--quick", f"--workload={TRICKS}", "--target=native", "--out"]
     colour = re.compile(r"\x1b\[(\d+;)*[349]\d(;\d+)*m")

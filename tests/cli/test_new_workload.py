@@ -14,6 +14,7 @@ from support.cli import runner, trials_in
 PAGE = (DATA / "docs/how-to/own-workload.md").read_text()
 
 
+@pytest.mark.system
 def test_the_pages_examples_give_valid_trials(tmp_path):
     script = "".join(re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL))
     variables = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}

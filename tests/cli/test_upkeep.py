@@ -26,6 +26,7 @@ def test_clean_frees_images_and_nothing_of_the_users(tmp_path):
     assert all(file.exists() for file in others)
 
 
+@pytest.mark.system
 def test_a_cache_in_use_is_shared_with_runners_and_not_cleaned(tmp_path):
     env, flags = (
         {"SEALBENCH_CACHE": tmp_path / "cache"},

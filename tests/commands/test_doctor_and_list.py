@@ -1,9 +1,13 @@
 """`runner list` and `runner doctor`, and the refusal of what cannot run."""
 
+import pytest
+
 from support.cli import runner, trials_in
 from support.sweeps import TRICKS
 
 NO_QEMU = {"SEALBENCH_QEMU": "/absent/qemu"}
+
+pytestmark = pytest.mark.system
 
 
 def test_every_gap_has_a_reason():

@@ -8,6 +8,7 @@ from support.cli import runner
 from support.emulated_tee import pretend_host_has, qemu_without_tee, run_here
 
 
+@pytest.mark.system
 def test_the_marker_of_a_plain_guest_is_found():
     done = runner("leak-check", "--target", "microvm", "--json")
     assert (done.status, done.json) == (0, {"target": "microvm", "found": True})
@@ -25,6 +26,7 @@ def test_a_missing_tee_is_refused_and_never_reads_as_not_found(monkeypatch):
         run_here("leak-check", "--target", "microvm:snp")
 
 
+@pytest.mark.system
 def test_a_control_that_finds_nothing_ends_the_check(monkeypatch):
     """The search is faked: a real one cannot be made to miss."""
     searched = []
@@ -32,7 +34,7 @@ def test_a_control_that_finds_nothing_ends_the_check(monkeypatch):
     def miss(runtime):
         target = runtime.target
         searched.append(str(target))
-        return leak_check.Search(target, False, None, False)
+        return leak_check.MarkerSearch(target, False, None, False)
 
     pretend_host_has(monkeypatch, "snp")
     monkeypatch.setattr(leak_check, "_search", miss)

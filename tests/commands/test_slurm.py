@@ -89,6 +89,7 @@ def test_each_round_is_an_exclusive_task_and_the_shards_are_merged(lab, slurm, t
 
 
 @pytest.mark.parametrize("own", [{}, {"SBATCH_MEM_PER_NODE": "32G"}, {"SBATCH_MEM_PER_CPU": "2G"}])
+@pytest.mark.system
 def test_a_job_asks_for_the_nodes_memory_unless_the_user_chose(tmp_path, own):
     """A stand-in for sbatch refuses the job with its own arguments."""
     (tmp_path / "sbatch").write_text(

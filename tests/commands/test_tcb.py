@@ -43,6 +43,7 @@ def initramfs(tmp_path_factory):
     return folder
 
 
+@pytest.mark.system
 def test_every_program_in_the_initramfs_is_counted_once(rows, initramfs):
     row = rows["microvm"]
     userland = [file for file in elf_files(initramfs) if file.suffix != ".ko"]
@@ -58,6 +59,7 @@ def test_a_library_that_the_agent_shares_counts_as_system(rows, initramfs):
     assert rows["microvm"]["parts"]["system"] == system
 
 
+@pytest.mark.system
 def test_the_kernel_is_its_sections_without_padding_and_its_modules(rows, initramfs, tmp_path):
     image = (image_of("microvm") / "vmlinuz").read_bytes()
     offset, size = struct.unpack_from("<II", image, 0x248)
@@ -71,6 +73,7 @@ def test_the_kernel_is_its_sections_without_padding_and_its_modules(rows, initra
     assert 50_000 < stub < len(image) - size
 
 
+@pytest.mark.system
 def test_the_full_guest_counts_what_its_disk_holds(rows, initramfs, tmp_path):
     tool("debugfs", "-R", "rdump /usr /sealbench .", image_of("vm") / "system.img", cwd=tmp_path)
     programs = {file.read_bytes(): file for file in elf_files(tmp_path)}.values()
@@ -106,6 +109,7 @@ def test_the_total_leaves_out_the_agent_and_the_workload_is_the_same_everywhere(
     assert rows["microvm+uefi"]["parts"]["firmware"] == rows["vm"]["parts"]["firmware"] > 1_000_000
 
 
+@pytest.mark.system
 def test_each_target_says_what_it_trusts_unmeasured():
     rows = rows_of("native,microvm,microvm:sev-es,microvm:snp,microvm:tdx")
     trusted = {target: " ".join(row["unmeasured"]) for target, row in rows.items()}
@@ -121,6 +125,7 @@ def test_each_target_says_what_it_trusts_unmeasured():
     assert [target for target in rows if not rows[target]["trusts_host"]] == ["microvm:snp", "microvm:tdx"]
 
 
+@pytest.mark.system
 def test_a_plain_total_is_never_printed_bare():
     lines = runner("tcb", "--workload", "redis", "--target", "native,microvm:snp").out.splitlines()
     native, confidential = (
@@ -130,6 +135,7 @@ def test_a_plain_total_is_never_printed_bare():
     assert "host" not in confidential
 
 
+@pytest.mark.system
 def test_a_target_that_cannot_be_counted_is_skipped_with_the_reason():
     missing = {"SEALBENCH_FIRMWARE": os.devnull + "/absent.fd"}
     some = runner("tcb", "--workload", "redis", "--target", "native,microvm+uefi", "--json", env=missing)

@@ -27,6 +27,8 @@ SCOPE = ("systemd-run", "--quiet", "--scope")
 # Much quicker than making a scope.
 IN_ROOT_CGROUP = ("sh", "-c", 'echo $$ >/sys/fs/cgroup/cgroup.procs; exec "$@"', "sh")
 
+pytestmark = pytest.mark.system
+
 
 class GuestConsole(Console):
     """Fed from a file, since the agent carries no stream."""

@@ -1,5 +1,6 @@
 import os
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -42,6 +43,7 @@ def test_roles_share_a_physical_core_only_when_flagged(cores, threads, target, c
         assert not allocation.shared
 
 
+@pytest.mark.system
 def test_the_network_has_no_way_out_and_leaves_the_host_alone():
     host, port = LocalHost(), Port.for_trial(1)
     before = host.check(["ip", "-brief", "link"])

@@ -32,6 +32,7 @@ def test_a_quiet_host_is_put_back_as_it_was_found(tmp_path, knobs, monkeypatch):
     assert values(tmp_path) == ["1", "powersave", "schedutil"]
 
 
+@pytest.mark.system
 def test_a_plan_can_have_the_host_quiet_for_its_trials(tmp_path, knobs, monkeypatch):
     monkeypatch.setattr(quiet, "QUIET", knobs)
     seen = []

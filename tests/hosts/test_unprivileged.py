@@ -10,6 +10,8 @@ ORDINARY = ["unshare", "--map-user=1000", "--map-group=1000"]
 # The one namespace that is allowed is used up by ORDINARY.
 LIMIT = 'echo 1 >/proc/sys/user/max_user_namespaces && exec "$@"'
 
+pytestmark = pytest.mark.system
+
 
 def sweep_as(prefix, target, out):
     flags = ["--quick", "--workload=redis", f"--target={target}", "--client=host", f"--out={out}"]

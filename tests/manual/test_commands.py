@@ -74,6 +74,7 @@ def desk(tmp_path_factory):
 
 
 @pytest.mark.parametrize("line", list(lines_of("runner")))
+@pytest.mark.system
 def test_a_runner_command_works(desk, line):
     words = [
         str(each)

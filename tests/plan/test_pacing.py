@@ -50,6 +50,7 @@ def test_added_files_are_named_from_the_plans_folder(tmp_path):
     assert cell.workload.root.compile
 
 
+@pytest.mark.system
 def test_repetitions_become_one_mean(tmp_path):
     plan = KERNELS + 'repetitions."kernels/syscalls" = 3\npause = "10ms"\nparameters.kernels.seconds = 0.05'
     (tmp_path / "plan.toml").write_text(plan)

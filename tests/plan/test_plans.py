@@ -30,6 +30,7 @@ def dry_run(tmp_path):
     return run
 
 
+@pytest.mark.system
 def test_a_grid_and_the_sizes_multiply(dry_run):
     plan = (
         BASE
@@ -61,12 +62,14 @@ overrides.nginx = { skip_runtimes = "native" }
         (("--target", "native"), {"redis native": None, "nginx native": None}),
     ],
 )
+@pytest.mark.system
 def test_a_workloads_overrides_win_over_the_plan_and_flags_over_both(dry_run, flags, sizes):
     trials = dry_run(OVERRIDDEN, *flags).json["trials"]
     options = {f"{each['workload']} {each['target']}": dict(pairwise(each["argv"])) for each in trials}
     assert {name: own.get("-smp") for name, own in options.items()} == sizes
 
 
+@pytest.mark.system
 def test_each_round_runs_every_target_once_in_a_seeded_order(dry_run):
     def order(seed):
         return [
@@ -87,12 +90,14 @@ def test_every_order_is_about_as_likely():
     assert all(880 < count < 1120 for count in counts.values())
 
 
+@pytest.mark.system
 def test_flags_win_over_the_plan_and_quick_is_one_short_round(dry_run):
     (trial,) = dry_run(BASE + "rounds = 9", "--quick", "--target", "vm").json["trials"]
     assert (trial["target"], trial["scenarios"]) == ("vm", ["get"])
     assert len(dry_run(BASE, "--quick", "--rounds", 3).json["trials"]) == 6
 
 
+@pytest.mark.system
 def test_a_variant_is_the_plans_choice(dry_run):
     for variant in ("portable", "full"):
         (trial,) = dry_run(

@@ -88,6 +88,7 @@ def root_obstacles(plan, *, large):
 
 
 @pytest.mark.parametrize("plan", PLANS)
+@pytest.mark.system
 def test_each_runtime_can_load_its_roots(plan):
     assert root_obstacles(plan, large=False) == {}
 

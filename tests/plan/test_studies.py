@@ -18,6 +18,7 @@ def steps_of(plan, **flags):
 
 
 @pytest.mark.parametrize("plan", PLANS)
+@pytest.mark.system
 def test_a_dry_run_needs_nothing_installed_and_builds_nothing(tmp_path, plan):
     bare = {"PATH": "/usr/bin:/bin", "SEALBENCH_CACHE": tmp_path / "cache"}
     done = runner("sweep", f"plans/{plan}.toml", "--dry-run", "--rounds=1", cwd=tmp_path, env=bare)

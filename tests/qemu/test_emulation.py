@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 
-from sealbench.commands import leak_check
+import pytest
+
+from sealbench.runtimes.linux import idle_guest
 from support.runtimes import local_runtime
 
 # Each change of this setting patches the scheduler's code, which the sleepers keep running.
@@ -15,10 +17,12 @@ done
 nproc
 """
 
+pytestmark = pytest.mark.system
+
 
 def test_a_kernel_survives_patching_itself_on_two_vcpus(monkeypatch):
     monkeypatch.setenv("SEALBENCH_ACCELERATOR", "tcg")
-    program = leak_check._program
-    monkeypatch.setattr(leak_check, "_program", lambda target: replace(program(target), vcpus=2))
-    with leak_check.idle_guest(local_runtime("microvm")) as guest:
+    program = idle_guest._program
+    monkeypatch.setattr(idle_guest, "_program", lambda target: replace(program(target), vcpus=2))
+    with idle_guest.idle_guest(local_runtime("microvm")) as guest:
         assert guest.shell.script(PATCH_THE_KERNEL).strip() == "2"

@@ -19,6 +19,8 @@ from sealbench.qemu.monitor import Monitor
 HOST = LocalHost()
 QEMU = f"qemu-system-x86_64 -machine none -display none -qmp unix:{QMP_SOCKET},server=on,wait=off".split()
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture
 def unconnected():

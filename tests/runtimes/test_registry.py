@@ -2,6 +2,8 @@
 
 import ast
 
+import pytest
+
 from sealbench.runtimes import RUNTIMES
 from support.checkout import add_to_registry, copy_of_sealbench, modules, names_in
 from support.cli import runner, trials_in
@@ -63,6 +65,7 @@ def test_no_other_layer_asks_for_the_class_of_a_runtime_or_an_instance():
     assert asking == []
 
 
+@pytest.mark.system
 def test_a_new_runtime_takes_one_file_and_one_line(tmp_path):
     package, env = copy_of_sealbench(tmp_path)
     (package / "runtimes/toy.py").write_text(TOY)

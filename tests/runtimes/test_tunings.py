@@ -22,6 +22,8 @@ needs_numa = pytest.mark.skipif(
     not Path("/sys/devices/system/node").exists(), reason="the kernel has no NUMA"
 )
 
+pytestmark = pytest.mark.system
+
 
 def plan_with(folder, text):
     (folder / "plan.toml").write_text(f"quick = true\n{text}")

@@ -11,6 +11,8 @@ from support.cli import figures, runner, trials_in
 WORKLOADS, TARGETS = ["redis", "nginx", "node", "kernels"], ["native", "microvm", "vm"]
 FLAGS = ["--quick", "--seed", 7, "--workload", ",".join(WORKLOADS), "--target", ",".join(TARGETS)]
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture(scope="module")
 def out(tmp_path_factory):

@@ -61,6 +61,7 @@ def clients_of(trial):
     }
 
 
+@pytest.mark.system
 def test_every_trial_has_the_grown_client_and_the_scenarios_own_load(swept):
     out, said = swept
     assert "pilot 1/2: sizing the client for " in said
@@ -83,6 +84,7 @@ def test_the_pilots_runs_are_kept_apart_from_the_results(swept):
     assert len(list(out.glob("raw/*"))) == 4
 
 
+@pytest.mark.system
 def test_a_resumed_sweep_keeps_its_client_or_says_that_it_cannot(swept, eight_cores):
     out, _ = swept
     *kept, _ = (out / "trials.jsonl").read_text().splitlines(keepends=True)
@@ -101,6 +103,7 @@ def test_a_resumed_sweep_keeps_its_client_or_says_that_it_cannot(swept, eight_co
     assert clients_of(trials_in(out)[-1]) == clients_of(lost)
 
 
+@pytest.mark.system
 def test_a_server_that_fails_in_the_pilot_is_left_to_its_trial(tmp_path, eight_cores):
     broken = redis_with(tmp_path, "broken", "--no-such-option", load=scenario("redis-benchmark"))
     arguments = ("--workload", broken, "--target", "native", "--client", "host", "--rounds", "1")

@@ -11,6 +11,8 @@ import pytest
 from support.cli import RUNNER, runner, trials_in
 from support.sweeps import TRICKS, in_background, wait_until
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture
 def workload(tmp_path):

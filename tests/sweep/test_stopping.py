@@ -9,6 +9,8 @@ import pytest
 from support.cli import runner, trials_in
 from support.sweeps import TRICKS, in_background, wait_until
 
+pytestmark = pytest.mark.system
+
 
 def finished_trials(out):
     file = out / "trials.jsonl"

@@ -14,6 +14,8 @@ from support.sweeps import TRICKS
 
 TEES = {"snp": "snp", "upstream-tdx": "tdx", "ubuntu-tdx": "tdx"}
 
+pytestmark = pytest.mark.system
+
 
 @dataclass
 class Visit:

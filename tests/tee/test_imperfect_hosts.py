@@ -10,6 +10,8 @@ from support.stand_in.host import DEBIAN_12, QUOTING_SOCKET, StandIn
 from support.stand_in.intel import LEVEL
 from support.sweeps import TRICKS
 
+pytestmark = pytest.mark.system
+
 
 def sweep(host, target, **settings):
     return host.runner(

@@ -31,6 +31,7 @@ def test_a_missing_tee_is_refused_with_its_cause_and_nothing_is_written(tmp_path
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.system
 def test_doctor_checks_every_tee_and_reports_noise():
     checks = runner("doctor", "--json").json["checks"]
     names = {check["name"] for check in checks}
@@ -48,6 +49,7 @@ def test_doctor_checks_every_tee_and_reports_noise():
         ("snp", True, "sev-snp-guest,", "0xb0000"),
     ],
 )
+@pytest.mark.system
 def test_policy_forbids_debugging_unless_asked(tee, debug, start, policy):
     (argv,) = command_lines(f"vm:{tee}", **({"debug_guests": "true"} if debug else {})).values()
     confidential = option(argv, "-object")[-1]
@@ -56,6 +58,7 @@ def test_policy_forbids_debugging_unless_asked(tee, debug, start, policy):
     assert option(argv, "-accel") == ["kvm"]
 
 
+@pytest.mark.system
 def test_tdx_is_given_the_quoting_daemon():
     (argv,) = command_lines("microvm:tdx").values()
     assert "quote-generation-socket" in json.loads(option(argv, "-object")[-1])
@@ -65,6 +68,7 @@ def test_tdx_is_given_the_quoting_daemon():
 @needs_ovmf
 @pytest.mark.parametrize("runtime", ["microvm", "vm"])
 @pytest.mark.parametrize("tee", VM_TEES)
+@pytest.mark.system
 def test_a_twin_differs_in_the_tee_alone(monkeypatch, runtime, tee):
     pretend_host_has(monkeypatch, tee)
     (plain,), (sealed,) = (
@@ -78,6 +82,7 @@ def test_a_twin_differs_in_the_tee_alone(monkeypatch, runtime, tee):
 
 
 @needs_ovmf
+@pytest.mark.system
 def test_a_launch_that_fails_is_given_its_cause(tmp_path, monkeypatch):
     if host_checks.checks(LocalHost(), Settings(), "tdx")[0].ok or not os.access("/dev/kvm", os.W_OK):
         pytest.skip("it needs /dev/kvm on a processor without TDX")
@@ -103,6 +108,7 @@ def test_a_launch_that_fails_is_given_its_cause(tmp_path, monkeypatch):
 
 
 @needs_ovmf
+@pytest.mark.system
 def test_a_guest_without_evidence_gives_an_invalid_trial_and_no_label(tmp_path, monkeypatch):
     pretend_host_has(monkeypatch, "snp")
     out = tmp_path / "out"

@@ -59,6 +59,7 @@ def test_a_tee_goes_by_its_name_in_the_registry(name):
     assert find_tee(name).name == name
 
 
+@pytest.mark.system
 def test_a_new_tee_takes_one_file_and_one_line(tmp_path):
     package, env = copy_of_sealbench(tmp_path)
     (package / "tee/toy.py").write_text(TOY)

@@ -10,6 +10,8 @@ from support.stand_in.host import UPSTREAM, StandIn
 from support.stand_in.qemu import pairs
 from support.sweeps import TRICKS
 
+pytestmark = pytest.mark.system
+
 
 def amd_host(folder, family=25, model=17, **changes):
     processor = cpuinfo("AuthenticAMD", family, model, "Stand-in for an EPYC", "svm sev sev_es sev_snp")

@@ -64,6 +64,7 @@ def test_a_vtpms_report_must_vouch_for_this_trials_nonce(tee):
 
 
 @needs_sshd
+@pytest.mark.system
 def test_a_rented_vm_is_labelled_by_evidence_priced_and_run_beside_its_twin(lab, one, two, tmp_path):
     rented = lab.add("rented")
     pretend_azure(rented, "tdx")

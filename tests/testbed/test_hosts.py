@@ -78,12 +78,14 @@ EXPECTED = {
 
 
 @needs_sshd
+@pytest.mark.system
 def test_commands_behave_as_local_ones_do(lab, one):
     assert json.loads(lab.python(EXERCISE, lab.hosts_file({"one": one.entry()}))) == EXPECTED
     one.wait_until_clean()
 
 
 @needs_sshd
+@pytest.mark.system
 def test_so_do_those_of_an_ordinary_user_with_sudo(lab):
     machine = lab.add("cloud")
     machine.add_user_with_sudo("tenant")
@@ -93,6 +95,7 @@ def test_so_do_those_of_an_ordinary_user_with_sudo(lab):
 
 
 @needs_sshd
+@pytest.mark.system
 def test_doctor_checks_every_host_and_trusts_no_unknown_key(lab, one):
     known = (lab.folder / "known_hosts").read_text()
     stranger, small = lab.add("stranger"), lab.add("small")

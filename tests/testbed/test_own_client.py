@@ -40,6 +40,7 @@ def test_who_is_whose_client(tmp_path, text, clients, target_hosts):
     assert [host.name for host in fleet.target_hosts] == target_hosts
 
 
+@pytest.mark.system
 def test_a_dry_run_says_where_each_client_goes(tmp_path):
     hosts = hosts_file(tmp_path, '[own]\nclient = "own"\n[far]\n[served]\nclient = "far"')
     flags = ("sweep", "--dry-run", "--hosts", hosts, "--rounds", 1, "--client", "vm")
@@ -65,6 +66,7 @@ def connections_made(machine):
 
 
 @needs_sshd
+@pytest.mark.system
 def test_a_client_vm_drives_the_target_on_the_host_and_only_ssh_crosses_the_link(lab, short, tmp_path):
     # Builds the client VM, as the lab reaches no mirror.
     sweep(tmp_path / "here", short()[1], "--target", "native", "--client", "vm")
@@ -87,6 +89,7 @@ def test_a_client_vm_drives_the_target_on_the_host_and_only_ssh_crosses_the_link
 
 
 @needs_sshd
+@pytest.mark.system
 def test_the_same_watch_sees_the_load_of_a_client_elsewhere(lab, one, short, tmp_path):
     hosts = lab.hosts_file({"one": one.entry()})
     with one.watched() as packets:
@@ -96,6 +99,7 @@ def test_the_same_watch_sees_the_load_of_a_client_elsewhere(lab, one, short, tmp
 
 
 @needs_sshd
+@pytest.mark.system
 def test_an_ordinary_user_runs_several_guests_and_resumes(lab, short, tmp_path):
     machine, out = lab.add("shared"), tmp_path / "out"
     cache = machine.add_user("tenant")
@@ -131,6 +135,7 @@ print(json.dumps(checks))
 
 
 @needs_sshd
+@pytest.mark.system
 def test_doctor_suggests_it_where_the_way_is_long_or_cannot_work(lab, one):
     rootless = lab.add("rootless")
     rootless.add_user("tenant")
@@ -159,6 +164,7 @@ def test_doctor_suggests_it_where_the_way_is_long_or_cannot_work(lab, one):
 
 
 @needs_sshd
+@pytest.mark.system
 def test_a_client_inside_the_tee_on_one_side_is_said_and_withholds_the_verdict(lab, two, short, tmp_path):
     """The confidential VM's kernel log and vTPM are faked."""
     sealed, out = lab.add("sealed"), tmp_path / "out"

@@ -3,11 +3,13 @@
 import json
 import signal
 
+import pytest
+
 from support.cli import trials_in
 from support.lab import finish, needs_sshd
 from support.sweeps import TRICKS, wait_until
 
-pytestmark = needs_sshd
+pytestmark = [pytest.mark.system, needs_sshd]
 SPLIT = """
 import json, sys
 from pathlib import Path

@@ -9,7 +9,7 @@ from support.cli import figures, trials_in
 from support.lab import finish, needs_sshd
 from support.sweeps import TRICKS, TRICKS_TEXT, console_of, sweep, wait_until
 
-pytestmark = needs_sshd
+pytestmark = [pytest.mark.system, needs_sshd]
 ASK = """
 import socket, sys
 try:

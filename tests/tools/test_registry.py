@@ -72,6 +72,7 @@ def test_every_registered_module_runs_a_tool_or_reads_its_output():
     assert ("fio" in FORMATS, "fio" in TOOLS, "absent" in TOOLS) == (True, False, False)
 
 
+@pytest.mark.system
 def test_a_new_tool_is_listed_and_a_scenario_can_name_it(with_toy, tmp_path):
     workload = shutil.copytree(PACKAGE.parents[1] / "workloads/redis", tmp_path / "playroom")
     with (workload / "workload.toml").open("a") as file:

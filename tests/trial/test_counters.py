@@ -59,6 +59,7 @@ def paused_firmware(host):
 
 
 @needs_kvm_device
+@pytest.mark.system
 def test_kvm_has_every_statistic_that_is_asked_for_and_no_exit_is_no_zero():
     with paused_firmware(LocalHost()) as (machine, _):
         counter = KvmStatistics(machine.qmp, "kvm", "none")
@@ -96,6 +97,7 @@ class HostWithOwnMounts(LocalHost):
 
 @needs_perf
 @needs_kvm_device
+@pytest.mark.system
 def test_the_trace_names_the_apic_register_that_the_firmware_writes():
     host = HostWithOwnMounts()
     if reason := ExitTrace.obstacle(host, Target("microvm"), "kvm"):
@@ -151,6 +153,7 @@ def test_a_trace_is_summed_by_reason_and_address():
 
 
 @needs_perf
+@pytest.mark.system
 def test_perf_counts_in_a_start_of_its_own_whose_performance_is_dropped(tmp_path, monkeypatch):
     """Software events stand in for the CPU's, which a virtual machine may lack."""
     monkeypatch.setattr(

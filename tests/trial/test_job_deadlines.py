@@ -1,5 +1,7 @@
 """A job's deadline follows the machine that it runs in, and its usage is never made up."""
 
+import pytest
+
 from sealbench.cli import app
 from sealbench.hosts.agent import AgentShell
 from sealbench.hosts.speed import Speed
@@ -16,6 +18,8 @@ root.compile."/usr/bin/tricks".sources = ["{TRICKS}/tricks.c"]
 scenarios.slow = {{ command = ["/usr/bin/tricks", "spin", "2", "1"], timeout = 0.2 }}
 scenarios.hang = {{ command = ["/usr/bin/tricks", "hang"], timeout = 0.02 }}
 """
+
+pytestmark = pytest.mark.system
 
 
 def one_trial(out, *flags):

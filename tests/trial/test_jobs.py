@@ -10,6 +10,8 @@ from support.sweeps import TRICKS, TRICKS_TEXT, console_of, sweep, trick
 
 CONFINED = {"uid": 65534, "cpus": 1, "variables": 3, "sees_host": 0, "writes_root": 0, "writes_tmp": 1}
 
+pytestmark = pytest.mark.system
+
 
 @pytest.mark.parametrize("target", ["native", "microvm"])
 def test_a_program_is_confined_and_its_text_stays_text(tmp_path, target):
@@ -33,7 +35,8 @@ def test_cpu_time_and_peak_memory_are_the_programs(tmp_path):
         ("native", "bad-exit", ["exited with 3"]),
         ("native", "missing", ["/usr/bin/absent: No such file"]),
         ("native", "hoard", ["out of room"]),
-        ("microvm", "hang", ["no end marker in 2 s", "last words"]),
+        # A slow guest is given longer.
+        ("microvm", "hang", ["no end marker in", "last words"]),
         ("microvm", "hoard", ["ran out of memory"]),
     ],
 )

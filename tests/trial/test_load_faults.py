@@ -15,6 +15,8 @@ PACED = [pytest.param(tool, marks=needs(tool)) for tool in ("wrk2", "vegeta")]
 # The probe names the host `sealbench` and the tools an address, so only the load meets the fault.
 UNDER_LOAD = "if ($host != sealbench) {{ {} }}".format
 
+pytestmark = pytest.mark.system
+
 
 def causes(trial):
     return "\n".join(trial.problems)

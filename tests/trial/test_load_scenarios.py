@@ -12,6 +12,7 @@ SLOW = "limit_req zone=all burst=100000;"
 SHORT = {"duration": 1, "warmup": 0, "connections": 8}
 
 
+@pytest.mark.system
 def test_tls_with_a_key_that_is_never_stored(tmp_path):
     parameters = {"redis": SHORT, "nginx": SHORT}
     outcome, trials = sweep(
@@ -32,6 +33,7 @@ def test_tls_is_refused_where_the_workload_has_none(tmp_path):
     assert "node does not offer TLS" in outcome.err
 
 
+@pytest.mark.system
 @needs("memtier_benchmark")
 def test_memcached_is_filled_before_it_is_read(tmp_path):
     grid = SHORT | {"protocol": ["memcache_text", "memcache_binary"], "pipeline": 4}
@@ -41,6 +43,7 @@ def test_memcached_is_filled_before_it_is_read(tmp_path):
         assert figures(trials["memcached"], f"mixed/protocol={protocol}")["hit_rate"] == 1
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("tool", [pytest.param(tool, marks=needs(tool)) for tool in ("wrk2", "vegeta")])
 def test_a_missed_rate_is_a_saturated_point_of_a_valid_curve(tmp_path, tool):
     curve = scenario(tool, rate=[500, 40], duration=2, timeout=2)
@@ -54,6 +57,7 @@ def test_a_missed_rate_is_a_saturated_point_of_a_valid_curve(tmp_path, tool):
     assert len(points["load/rate=500"].latency_percentiles) > 10
 
 
+@pytest.mark.system
 def test_a_curve_ends_where_the_server_stops_answering(tmp_path):
     workload = nginx_with(tmp_path, "fragile", load=scenario("wrk", connections=[2, 4, 6], duration=2))
     with LiveSweep(tmp_path, workload) as live:
@@ -66,6 +70,7 @@ def test_a_curve_ends_where_the_server_stops_answering(tmp_path):
     assert "the curve ends at load/connections=4" in " ".join(outcome.out.split())
 
 
+@pytest.mark.system
 @needs("vegeta")
 def test_a_search_finds_the_rate_that_a_server_is_held_to(tmp_path):
     search = scenario("vegeta", limit="p90 <= 300ms")
@@ -77,6 +82,7 @@ def test_a_search_finds_the_rate_that_a_server_is_held_to(tmp_path):
     assert len(trials["slow"].details["probes of load"]) <= 8
 
 
+@pytest.mark.system
 def test_native_redis_behind_an_emulated_client_is_client_bound_and_a_slow_server_is_not(
     tmp_path, monkeypatch
 ):

@@ -18,6 +18,7 @@ def two_guests(folder, workload, target, text=""):
     return trial, folder / "out/raw" / trial.id
 
 
+@pytest.mark.system
 def test_each_server_gets_the_load_and_the_figure_is_the_firsts(tmp_path):
     trial, raw = two_guests(tmp_path, "redis", "native")
     get = figures(trial, "get/guests=2")
@@ -29,6 +30,7 @@ def test_each_server_gets_the_load_and_the_figure_is_the_firsts(tmp_path):
 
 
 @pytest.mark.parametrize("target", ["native", pytest.param("microvm", marks=pytest.mark.slow)])
+@pytest.mark.system
 def test_jobs_run_at_the_same_time(tmp_path, target):
     trial, raw = two_guests(tmp_path, TRICKS, target, "parameters.tricks.seconds = 1")
     assert 0.5 <= figures(trial, "spin/guests=2")["guests_overlap"] <= 1

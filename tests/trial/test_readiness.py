@@ -9,6 +9,8 @@ from sealbench.qemu.installation import firmware_boot_failure
 from support.cli import runner
 from support.sweeps import sweep
 
+pytestmark = pytest.mark.system
+
 
 @pytest.mark.parametrize(
     ("file", "old", "new", "cause"),

@@ -40,6 +40,7 @@ def quick(out, workload, target, *more, status=0):
 
 
 @pytest.mark.parametrize(("workload", "target"), CASES)
+@pytest.mark.system
 def test_a_quick_trial_is_valid(workload, target, tmp_path):
     for program in SUPPLIED.get(workload, []):
         if not load_settings().find_program(program):
@@ -52,6 +53,7 @@ def test_a_quick_trial_is_valid(workload, target, tmp_path):
         assert 1.5 < figures(measurement)["compression_ratio"] < 2
 
 
+@pytest.mark.system
 def test_sqlite_notices_a_lost_row(tmp_path):
     folder = shutil.copytree(DATA / "workloads/sqlite", tmp_path / "lossy")
     script = (folder / "insert.sql").read_text()

@@ -11,6 +11,8 @@ MARKER = Path(__file__).parents[1] / "support/workloads/marker"
 SECRET = b"a secret in plain text"
 LINES = 4096
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture
 def folder(tmp_path):

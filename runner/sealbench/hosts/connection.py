@@ -7,6 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from sealbench.hosts.local import LocalHost
+from sealbench.hosts.process import Process
 from sealbench.model.errors import HostError
 from sealbench.model.hosts import HostEntry
 
@@ -26,6 +27,8 @@ class Connection:
         """The user's own configuration decides keys, jump hosts and known hosts."""
         self._local = LocalHost()
         self._forwards = count()
+        # Each holds a session for as long as it runs.
+        self.processes: list[Process] = []
         # Not under TMPDIR: the path of a Unix socket is limited to 107 bytes.
         self._folder = tempfile.mkdtemp(prefix="sealbench-ssh.", dir="/tmp")
         self._socket = Path(self._folder, "control")

@@ -5,6 +5,7 @@ import os
 import shlex
 import socket
 import subprocess
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -42,6 +43,8 @@ _OPEN_SOCKET = 'test -S "$1" && { [ -z "$2" ] || chown "$SUDO_UID" "$1" "${1%/*}
 _SSH_FAILED = 255
 _GRACE = 2.0
 _TIMEOUTS_TO_COME_BACK = 4
+# sshd allows ten sessions on a connection. The rest are left to commands that end at once.
+_PROCESSES_PER_CONNECTION = 6
 
 
 class SshHost(Host):
@@ -52,6 +55,9 @@ class SshHost(Host):
         self.name = name
         self.entry = entry
         self._connection: Connection | None = None
+        # Those opened for processes that the first had no room for.
+        self._further: list[Connection] = []
+        self._spawning = threading.Lock()
         self._failure: HostError | None = None
         self._copies: dict[str, str] = {}
 
@@ -63,7 +69,7 @@ class SshHost(Host):
         return "".join(done.stdout.split()[-2:-1])
 
     def lost(self) -> str | None:
-        if self._connection and not self._connection.is_up:
+        if self._connection and not all(each.is_up for each in (self._connection, *self._further)):
             return f"the connection to {self.name} was lost"
         return None
 
@@ -71,7 +77,7 @@ class SshHost(Host):
         deadline = 0.0
         if self._connection and self.lost():
             log.info(f"{self.lost()}; trying again")
-            self._connection.close()
+            self.close()
             self._connection = None
             # By then the host has missed its heartbeats, and ended all that the last trial left.
             time.sleep(self.entry.timeout + 1)
@@ -86,6 +92,8 @@ class SshHost(Host):
                 time.sleep(1)
 
     def close(self) -> None:
+        while self._further:
+            self._further.pop().close()
         if self._connection:
             self._connection.close()
 
@@ -102,15 +110,17 @@ class SshHost(Host):
                 raise
         return self._connection
 
-    def _session(self, argv: Sequence[str], stdin: bytes = b"") -> tuple[list[str], Lifeline]:
-        carrier = [*self._connected().ssh("-T"), ("sudo -n " if self.entry.sudo else "") + _RECEIVE]
+    def _session(
+        self, through: Connection, argv: Sequence[str], stdin: bytes = b""
+    ) -> tuple[list[str], Lifeline]:
+        carrier = [*through.ssh("-T"), ("sudo -n " if self.entry.sudo else "") + _RECEIVE]
         # No exec: ssh cannot pass on that a signal ended a command, and a shell's status does.
         script = os.fsencode(f"{_ENVIRONMENT}; {shlex.join(argv)}; exit $?")
         return carrier, Lifeline(b"%d\n%b%b" % (len(script), script, stdin), self.entry.timeout)
 
     def run_by(self, deadline: Deadline, argv: Sequence[str], stdin: bytes) -> Completed:
         limits = map(str, (len(stdin), deadline.left, self.entry.timeout))
-        carrier, lifeline = self._session(["sh", "-c", _RUN, "sh", *limits, *argv], stdin)
+        carrier, lifeline = self._session(self._connected(), ["sh", "-c", _RUN, "sh", *limits, *argv], stdin)
         began, timed_out, outputs = time.monotonic(), False, (b"", b"")
         with subprocess.Popen(
             carrier,
@@ -146,8 +156,19 @@ class SshHost(Host):
         return Completed(tuple(argv), child.returncode, stdout, stderr, seconds)
 
     def spawn(self, argv: Sequence[str], *, remove: str = "") -> Process:
-        carrier, lifeline = self._session(with_lifeline(argv, remove, self.entry.timeout))
-        return Process(carrier, dict(os.environ), lifeline)
+        with self._spawning:
+            connection = self._with_room()
+            carrier, lifeline = self._session(connection, with_lifeline(argv, remove, self.entry.timeout))
+            connection.processes.append(process := Process(carrier, dict(os.environ), lifeline))
+        return process
+
+    def _with_room(self) -> Connection:
+        for connection in (self._connected(), *self._further):
+            connection.processes = [each for each in connection.processes if each.status is None]
+            if len(connection.processes) < _PROCESSES_PER_CONNECTION:
+                return connection
+        self._further.append(Connection(self.name, self.entry))
+        return self._further[-1]
 
     def stage(self, path: Path, digest: str) -> str:
         if digest not in self._copies:

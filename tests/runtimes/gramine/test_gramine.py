@@ -43,6 +43,7 @@ def enclave(runtime="gramine", workload="redis", env=None):
     return image | {"manifest": tomllib.loads(Path(image["path"], "app.manifest.sgx").read_text())}
 
 
+@pytest.mark.system
 @needs_gramine
 def test_the_core_workloads_run_from_the_root_that_native_has(tmp_path):
     workloads = ("--workload", "redis,nginx,node,kernels")
@@ -55,6 +56,7 @@ def test_the_core_workloads_run_from_the_root_that_native_has(tmp_path):
     assert all(each.evidence is None for each in trials.values())
 
 
+@pytest.mark.system
 @needs_gramine
 def test_tunings_run_and_show_in_the_report(tmp_path):
     target = "gramine+allowed-files+dcap+no-pointer-checks+stock-libc"
@@ -63,11 +65,13 @@ def test_tunings_run_and_show_in_the_report(tmp_path):
     assert "insecure" in runner("report", tmp_path).out
 
 
+@pytest.mark.system
 @needs_gramine
 def test_text_stays_text(tmp_path):
     assert set(TRICKS_TEXT) <= set(console_of(tmp_path, trick(tmp_path, "gramine", "text")).splitlines())
 
 
+@pytest.mark.system
 @needs_gramine
 def test_every_thread_has_linuxs_stack_and_malloc_is_held_to_what_fits(tmp_path):
     trial = trick(tmp_path, "gramine", "deep")
@@ -91,6 +95,7 @@ def test_stacks_and_arenas_follow_the_enclaves_size(mebibytes, threads, environm
     assert manifest["loader"]["env"].get("MALLOC_ARENA_MAX") == arenas
 
 
+@pytest.mark.system
 @needs_gramine
 @pytest.mark.parametrize("sgx", [False, True], ids=["direct", "sgx"])
 def test_trapped_system_calls_are_noted_in_either_loaders_words(tmp_path, sgx):
@@ -105,7 +110,9 @@ def test_trapped_system_calls_are_noted_in_either_loaders_words(tmp_path, sgx):
     assert any("trapped" in text for text in trial.differences)
 
 
+@pytest.mark.system
 @needs_gramine
+@pytest.mark.all_cpus
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
 def test_exitless_gets_a_core_for_its_host_threads(tmp_path):
     flags = ("--workload", TRICKS, "--scenario", "linger", "--target", "gramine+exitless", "--quick")
@@ -114,6 +121,7 @@ def test_exitless_gets_a_core_for_its_host_threads(tmp_path):
         assert len(os.sched_getaffinity(loader)) == 2
 
 
+@pytest.mark.system
 @needs_gramine
 def test_exitless_without_a_core_for_each_busy_thread_says_so(tmp_path):
     trial = trick(tmp_path, "gramine+exitless", "text", "--vcpus", max(2, len(os.sched_getaffinity(0))))
@@ -145,6 +153,7 @@ def test_an_enclave_that_cannot_start_is_refused_beforehand(
     assert [reason in gap.reason for gap in refused] == ([True] if reason else [])
 
 
+@pytest.mark.system
 @needs_gramine
 def test_an_enclave_is_signed_for_production_without_hardware():
     image = enclave()
@@ -163,6 +172,7 @@ def test_an_enclave_is_signed_for_production_without_hardware():
     )
 
 
+@pytest.mark.system
 @needs_gramine
 def test_the_users_key_changes_the_signer_and_not_the_measurement(tmp_path):
     subprocess.run(["gramine-sgx-gen-private-key", tmp_path / "key.pem"], check=True)
@@ -171,6 +181,7 @@ def test_the_users_key_changes_the_signer_and_not_the_measurement(tmp_path):
     assert own["mrsigner"] != generated["mrsigner"]
 
 
+@pytest.mark.system
 @needs_gramine
 @pytest.mark.skipif(os.path.exists("/dev/sgx_enclave"), reason="this host has SGX")  # noqa: PTH110
 @pytest.mark.parametrize("runtime", ["gramine", "gramine+allowed-files+dcap+debug+exitless+preheat"])
@@ -180,6 +191,7 @@ def test_gramine_sgx_accepts_the_manifest_up_to_the_missing_device(tmp_path, run
     assert "Cannot open /dev/sgx_enclave" in done.stderr
 
 
+@pytest.mark.system
 @needs_gramine
 def test_a_process_that_maps_no_sgx_device_earns_no_label(tmp_path, monkeypatch):
     """The host check is waved through and gramine-direct runs in the place of gramine-sgx."""
@@ -202,6 +214,7 @@ def test_a_process_that_maps_no_sgx_device_earns_no_label(tmp_path, monkeypatch)
     assert "before it had mapped /dev/sgx_enclave" in trial.problems[0]
 
 
+@pytest.mark.system
 @needs_gramine
 def test_a_root_that_needs_a_newer_glibc_is_refused(tmp_path):
     description = 'description = ""\ncategory = "cpu"\nscenarios.run.command = ["/usr/bin/job"]\n'

@@ -13,6 +13,8 @@ from sealbench.hosts import LocalHost
 from sealbench.model.settings import load_settings
 from support.cli import runner
 
+pytestmark = pytest.mark.system
+
 
 def images(*flags, env=None):
     done = runner("image", "--workload", "redis", "--runtime", "microvm,vm", "--json", *flags, env=env)

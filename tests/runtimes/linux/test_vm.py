@@ -1,7 +1,11 @@
 """The full Debian guest, booted."""
 
+import pytest
+
 from sealbench.runtimes.linux.idle_guest import idle_guest
 from support.runtimes import local_runtime
+
+pytestmark = pytest.mark.system
 
 
 def test_nothing_is_left_of_the_boot_when_the_agent_answers():

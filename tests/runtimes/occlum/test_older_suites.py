@@ -13,6 +13,7 @@ from support.sweeps import sweep
 LOADABLE = ("redis", "nginx", "node", "memcached", "iperf3", "lz4", "mbw")
 
 
+@pytest.mark.system
 def test_the_core_servers_run_from_bullseye_also_over_tls(tmp_path):
     chosen = ("--workload", "redis,nginx,node", "--scenario", "get,1k,1k-tls,json", "--suite", "bullseye")
     trials = {
@@ -23,6 +24,7 @@ def test_the_core_servers_run_from_bullseye_also_over_tls(tmp_path):
         assert figures(trials[workload], scenario)["throughput"] > 0
 
 
+@pytest.mark.system
 def test_one_workload_takes_its_root_from_a_suite_of_its_own(tmp_path):
     (tmp_path / "plan.toml").write_text('overrides.redis.suite = "bullseye"')
     flags = ("--workload", "redis,nginx", "--target", "native", "--quick", "--client", "host")

@@ -91,7 +91,7 @@ def test_a_pull_that_brings_nothing_is_an_error_and_keeps_the_old_kernel(registr
     registry.version()
     registry.published.unlink()
     with pytest.raises(SealbenchError, match="kraft pulled no kernel"):
-        registry.version(refresh=True)
+        unikraft_kernel(registry.builder(refresh=True), uefi=False)
     assert registry.version() == "0.20.0~aaaaaaa"
 
 

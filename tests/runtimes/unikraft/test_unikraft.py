@@ -28,6 +28,7 @@ def reasons(workload, *flags, env=None):
     return {cell["target"]: cell["reason"] for cell in cells}
 
 
+@pytest.mark.system
 @needs_unikraft
 def test_the_core_workloads_run_from_the_root_that_native_has(tmp_path):
     workloads = ("--workload", "redis,nginx,node,kernels")
@@ -38,6 +39,7 @@ def test_the_core_workloads_run_from_the_root_that_native_has(tmp_path):
     }
 
 
+@pytest.mark.system
 @needs_unikraft_efi
 def test_nginx_serves_through_ovmf_with_its_overlay(tmp_path):
     (trial,) = sweep(
@@ -46,6 +48,7 @@ def test_nginx_serves_through_ovmf_with_its_overlay(tmp_path):
     assert "OVMF" in trial.details["firmware"]
 
 
+@pytest.mark.system
 @needs_unikraft
 def test_text_stays_text(tmp_path):
     trial = trick(tmp_path, "unikraft", "text", "--vcpus", 2)
@@ -53,6 +56,7 @@ def test_text_stays_text(tmp_path):
     assert "Unikraft uses one of the 2 vCPUs" in trial.differences
 
 
+@pytest.mark.system
 @needs_unikraft
 @pytest.mark.parametrize(
     ("scenario", "cause"),
@@ -69,6 +73,7 @@ def test_failures_are_told_apart(tmp_path, scenario, cause):
     assert len(console_of(tmp_path, trial)) < 3 << 20
 
 
+@pytest.mark.system
 @needs_unikraft
 def test_a_job_whose_guest_powers_off_at_its_end_keeps_its_usage(tmp_path):
     used = figures(trick(tmp_path, "unikraft", "power-off"), "power-off")
@@ -76,6 +81,7 @@ def test_a_job_whose_guest_powers_off_at_its_end_keeps_its_usage(tmp_path):
     assert used["peak_memory"] > 1 << 20
 
 
+@pytest.mark.system
 @needs_unikraft
 def test_a_kernel_on_posix_vfs_gets_its_ram_file_system_as_an_entry(tmp_path):
     """The real kernel, with that stack's words added. Both stacks take this form where nothing is mounted."""
@@ -87,12 +93,14 @@ def test_a_kernel_on_posix_vfs_gets_its_ram_file_system_as_an_entry(tmp_path):
     assert mounts in trick(tmp_path / "out", "unikraft", "text", env=kernel).details["command_line"]
 
 
+@pytest.mark.system
 @needs_unikraft
 def test_a_kernel_that_cannot_unpack_its_root_is_refused(tmp_path):
     kernel = changed_kernel(tmp_path, lambda content: content + b"attempted via fstab without CPIO support\n")
     assert "CONFIG_LIBUKCPIO" in (reasons(TRICKS, env=kernel)["unikraft"] or "")
 
 
+@pytest.mark.system
 @needs_unikraft
 def test_the_connection_limit_is_refused_beforehand_or_named_afterwards(tmp_path):
     (tmp_path / "plan.toml").write_text(
@@ -104,6 +112,7 @@ def test_the_connection_limit_is_refused_beforehand_or_named_afterwards(tmp_path
     assert "connection limit" in " ".join(trial.problems)
 
 
+@pytest.mark.system
 @needs_unikraft
 def test_the_image_is_a_cpio_of_the_root_with_a_kraftfile():
     flags = ("--workload", TRICKS, "--runtime", "native,unikraft", "--json")
@@ -116,6 +125,7 @@ def test_the_image_is_a_cpio_of_the_root_with_a_kraftfile():
     assert "runtime: base:latest" in (unikraft / "Kraftfile").read_text()
 
 
+@pytest.mark.system
 @needs_unikraft
 def test_what_cannot_work_is_listed_with_the_reason(tmp_path):
     description = 'description = ""\ncategory = "cpu"\nroot.programs = { "/usr/bin/job" = "./job" }\n'
@@ -128,6 +138,7 @@ def test_what_cannot_work_is_listed_with_the_reason(tmp_path):
     assert "needs fork" in reasons("nginx", "--variant", "full")["unikraft"]
 
 
+@pytest.mark.system
 @needs_unikraft
 @pytest.mark.parametrize(("parameter", "option"), [(b"vars", "ENVIRON_LIBPARAM"), (b"fstab", "AUTOMOUNT_UP")])
 def test_a_kernel_that_would_ignore_a_parameter_is_refused(tmp_path, parameter, option):
@@ -135,18 +146,21 @@ def test_a_kernel_that_would_ignore_a_parameter_is_refused(tmp_path, parameter, 
     assert option in reasons(TRICKS, env=kernel)["unikraft"]
 
 
+@pytest.mark.system
 def test_without_a_kernel_the_remedy_is_given():
     if shutil.which("kraft"):
         pytest.skip("kraft is installed")
     assert "install kraft" in reasons(TRICKS, env={"SEALBENCH_UNIKRAFT_KERNEL": None})["unikraft"]
 
 
+@pytest.mark.system
 def test_a_stock_kernel_is_refused_a_tee_whatever_the_hardware():
     found = reasons(TRICKS, env={"SEALBENCH_UNIKRAFT_TEES": None})
     for tee in ("sev", "sev-es", "snp", "tdx"):
         assert f"stock Unikraft has no support for {tee}" in found[f"unikraft:{tee}"]
 
 
+@pytest.mark.system
 @needs_unikraft_efi
 def test_a_declared_kernel_is_launched_under_its_tee():
     declared = {
