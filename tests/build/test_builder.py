@@ -8,6 +8,8 @@ from sealbench.build.builder import Builder
 from sealbench.model.errors import SealbenchError
 from sealbench.model.settings import load_settings
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture
 def builder():

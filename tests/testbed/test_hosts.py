@@ -77,6 +77,26 @@ EXPECTED = {
 }
 
 
+MANY_PROCESSES = """
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from sealbench.hosts.ssh import SshHost
+from sealbench.model.hosts import read_hosts
+host = SshHost("one", read_hosts(Path(sys.argv[1])).hosts["one"])
+with ExitStack() as stop:
+    running = [stop.enter_context(host.spawn(["sleep", "99"])) for _ in range(14)]
+    print(host.check(["echo", str(sum(each.status is None for each in running))]))
+"""
+
+
+@needs_sshd
+@pytest.mark.system
+def test_more_processes_run_than_sshd_allows_on_one_connection(lab, one):
+    assert lab.python(MANY_PROCESSES, lab.hosts_file({"one": one.entry()})).strip() == "14"
+    one.wait_until_clean()
+
+
 @needs_sshd
 @pytest.mark.system
 def test_commands_behave_as_local_ones_do(lab, one):
