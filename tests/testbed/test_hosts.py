@@ -81,9 +81,8 @@ MANY_PROCESSES = """
 import sys
 from contextlib import ExitStack
 from pathlib import Path
-from sealbench.hosts.ssh import SshHost
-from sealbench.model.hosts import read_hosts
-host = SshHost("one", read_hosts(Path(sys.argv[1])).hosts["one"])
+from sealbench.hosts.fleet import Fleet
+host = Fleet(Path(sys.argv[1]))["one"]
 with ExitStack() as stop:
     running = [stop.enter_context(host.spawn(["sleep", "99"])) for _ in range(14)]
     print(host.check(["echo", str(sum(each.status is None for each in running))]))
