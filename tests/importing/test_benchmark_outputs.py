@@ -118,6 +118,7 @@ def test_copies_of_a_fio_job_are_added_up():
     text = (PUBLIC / "fio/tdx-3.28-normal.txt").read_text()
     parts = re.findall(r"iops randread: \(groupid.*\n +read: IOPS=([\d.]+)(k?)", text)
     (run,) = FORMATS["fio"].read(text)
-    (total,) = [each for each in run if each.measurement.scenario == "iops-randread"]
+    (total,) = [each for each in run if each.measurement.scenario.startswith("iops-randread/")]
+    assert total.measurement.scenario.endswith("/numjobs=4")
     assert len(parts) == 4
     assert total.value("throughput") == pytest.approx(sum(float(n) * (1000 if k else 1) for n, k in parts))

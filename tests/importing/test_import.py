@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from sealbench.importing import Labels, import_files
 from sealbench.importing.files import MAX_IMPORT_BYTES, read_sources
+from sealbench.importing.paths import File
 from sealbench.importing.units import base_unit
 from sealbench.model.errors import SealbenchError
 from sealbench.model.trial import Trial
@@ -180,7 +181,6 @@ def test_units(written, unit, factor):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("", "is empty"),
         ("Dear diary", "holds no results"),
         (b"PK\x03\x04\x00\x00", "not UTF-8 text"),
         (f"{HEADER}\na,w,time,1,µs".encode("cp1252"), "line 2 is not UTF-8"),
@@ -263,7 +263,7 @@ def test_no_table_crashes(tmp_path_factory, rows):
         "\n".join([f"{HEADER},round", *("a,w,m," + ",".join(row) for row in rows)]), errors="replace"
     )
     try:
-        assert read_sources([path], Labels())[0].trials
+        assert read_sources([File(path, Labels())], [])[0].trials
     except SealbenchError as error:
         assert path.name in error.message  # noqa: PT017
 

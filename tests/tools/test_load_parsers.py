@@ -113,7 +113,8 @@ def test_a_non_finite_figure_makes_the_run_invalid(name, before, word):
 @pytest.mark.parametrize("tool", ["vegeta", "memtier_benchmark"])
 def test_text_and_json_of_one_run_agree(tool):
     printed, written = (only_reading(tool, own(f"{tool}.{kind}")).measurement for kind in ("txt", "json"))
-    assert printed.scenario == written.scenario
+    # Only the JSON shows the number of keys.
+    assert printed.scenario == written.scenario.removesuffix("/keys=100")
     for metric in ("throughput", "latency_p50", "latency_p99"):
         assert figures(printed)[metric] == pytest.approx(figures(written)[metric], rel=1e-3)
 

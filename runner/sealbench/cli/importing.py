@@ -12,18 +12,27 @@ log = logging.getLogger(__name__)
 
 
 def import_results(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Tools' outputs, or plain tables.")],
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Tools' outputs, tables, or folders.")
+    ],
     into: Annotated[Path, typer.Option(metavar="DIR", help="A results folder; made if it is missing.")],
     target: Annotated[str, typer.Option(metavar="NAME", help="What ran. Default: each file's name.")] = "",
     workload: Annotated[str, typer.Option(metavar="NAME", help="Default: one that fits the tool.")] = "",
     scenario: Annotated[str, typer.Option(metavar="NAME", help="Default: from the run's settings.")] = "",
     tool: Annotated[str, typer.Option(metavar="NAME", help="Read only this tool's output, or 'table'.")] = "",
+    name_pattern: Annotated[
+        str,
+        typer.Option(
+            metavar="PATTERN", help="What a path says, as in '{target}/{workload}/run-{round}.json'."
+        ),
+    ] = "",
     as_json: Annotated[bool, typer.Option("--json", help="Print the counts as JSON.")] = False,
 ) -> None:
     """Add results that were measured elsewhere to a results folder."""
     from sealbench.importing import Labels, import_files
 
-    outcome = import_files(files, into, Labels(target.strip(), workload.strip(), scenario.strip(), tool))
+    labels = Labels(target.strip(), workload.strip(), scenario.strip(), tool)
+    outcome = import_files(files, into, labels, name_pattern)
     for warning in outcome.warnings:
         log.warning(warning)
     for trial in outcome.added:

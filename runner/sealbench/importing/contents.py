@@ -1,5 +1,6 @@
 """Keeping an import from contradicting the folder that it goes into."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from sealbench.model.errors import SealbenchError
@@ -9,17 +10,33 @@ from sealbench.model.trial import IMPORTED, Sample, Trial
 class Contents:
     """What a folder holds, as far as a new trial could contradict it."""
 
-    def __init__(self, trials: list[Trial]) -> None:
-        self._measured = {(trial.workload, trial.target) for trial in trials if IMPORTED not in trial.flags}
+    def __init__(self, trials: Sequence[Trial]) -> None:
+        self.ids: set[str] = set()
+        # Fingerprint -> the trial that has it.
+        self.holders: dict[object, Trial] = {}
+        self._measured: set[tuple[str, str]] = set()
         self._units: dict[tuple[str, ...], str] = {}
         self._values: dict[tuple[object, ...], float] = {}
+        self._headlines = {key: each for each in trials if "raw" in each.details and (key := _headline(each))}
         for trial in trials:
-            for measurement in trial.measurements:
-                for sample in measurement.samples:
-                    series = (trial.workload, measurement.scenario, sample.metric)
-                    self._units[series] = sample.unit
-                    if trial.round:
-                        self._values[(*series, trial.target, trial.round)] = sample.value
+            self.add(trial)
+
+    def add(self, trial: Trial) -> None:
+        self.ids.add(trial.id)
+        self.holders[trial.details.get("fingerprint")] = trial
+        if IMPORTED not in trial.flags:
+            self._measured.add((trial.workload, trial.target))
+        for measurement in trial.measurements:
+            for sample in measurement.samples:
+                series = (trial.workload, measurement.scenario, sample.metric)
+                self._units[series] = sample.unit
+                if trial.round is not None and trial.valid:
+                    self._values[(*series, trial.target, trial.round)] = sample.value
+
+    def earlier_text(self, trial: Trial) -> str | None:
+        """Where the text is kept of a run with the same headline, from an earlier import."""
+        earlier = self._headlines.get(_headline(trial) or ())
+        return str(earlier.details["raw"]) if earlier and earlier.round in (None, trial.round) else None
 
     def admit(self, trial: Trial, path: Path) -> Trial | None:
         """The trial without the figures that its round already has; None if it has no others."""
@@ -49,6 +66,11 @@ class Contents:
             raise SealbenchError(
                 f"{path}: round {trial.round} of {trial.workload} on {trial.target} "
                 f"already has another value for '{sample.metric}'",
-                "number further rounds on from the last, or import into a new folder",
+                "give each run its own round, or import into a new folder",
             )
         return held is None
+
+
+def _headline(trial: Trial) -> tuple[object, ...] | None:
+    first = next((each for each in trial.measurements if each.tool and each.samples), None)
+    return first and (trial.target, trial.workload, first.tool, first.samples[0].value)

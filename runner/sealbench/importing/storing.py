@@ -13,7 +13,8 @@ from pathlib import Path
 
 from sealbench import __version__
 from sealbench.importing.contents import Contents
-from sealbench.importing.files import Labels, Source, read_sources
+from sealbench.importing.files import Source, read_sources
+from sealbench.importing.paths import Labels, find_files
 from sealbench.model.errors import SealbenchError
 from sealbench.model.trial import IMPORTED, SweepRecord, Trial
 from sealbench.store import ResultsFolder, timestamp
@@ -39,17 +40,17 @@ class ImportOutcome:
     warnings: list[str] = field(default_factory=list)
 
 
-def import_files(paths: list[Path], into: Path, labels: Labels) -> ImportOutcome:
-    sources = read_sources(paths, labels)
+def import_files(paths: list[Path], into: Path, labels: Labels, name_pattern: str = "") -> ImportOutcome:
+    outcome = ImportOutcome()
+    sources = read_sources(find_files(paths, labels, name_pattern, outcome.warnings), outcome.warnings)
     folder = ResultsFolder(into)
     with _alone_in(into):
         if not folder.exists:
             ResultsFolder.check_unused(into)
-        known = list(folder.read().trials) if folder.exists else []
-        outcome = ImportOutcome()
+        contents = Contents(folder.read().trials if folder.exists else ())
         texts = {}
         for source in sources:
-            fresh = _new_trials(source, [*known, *outcome.added], outcome)
+            fresh = _new_trials(source, into, contents, outcome)
             if fresh:
                 texts[fresh[0].id] = source.text
             outcome.added += fresh
@@ -90,43 +91,63 @@ def _fingerprints(source: Source) -> Iterator[str]:
         )
         series = (trial.target, trial.workload)
         own = _digest(figures, trial.round)
+        if trial.round is not None and trial.measurements[0].tool:
+            # Here the round is from the file's name, and a copy under another name is the same run.
+            scenarios = [measurement.scenario for measurement in trial.measurements]
+            own = _digest(figures, None if len(figures) >= _DISTINCTIVE_FIGURES else [trial.round, scenarios])
         history[series] = _digest(history.get(series), own)
         seen[place := _digest(series, own)] += 1
-        distinctive = trial.round or len(figures) >= _DISTINCTIVE_FIGURES
+        distinctive = trial.round is not None or len(figures) >= _DISTINCTIVE_FIGURES
         yield _digest(own, seen[place]) if distinctive else history[series]
 
 
-def _new_trials(source: Source, known: list[Trial], outcome: ImportOutcome) -> list[Trial]:
-    ids = {trial.id for trial in known}
-    holders = {trial.details.get("fingerprint"): trial for trial in known}
-    contents = Contents(known)
+def _new_trials(source: Source, into: Path, contents: Contents, outcome: ImportOutcome) -> list[Trial]:
     fresh: list[Trial] = []
+    file = source.path.name.encode(errors="replace").decode()
     for number, (trial, fingerprint) in enumerate(zip(source.trials, _fingerprints(source), strict=True), 1):
         trial_id = f"import-{_digest(fingerprint, trial.target, trial.workload)}"
-        holder = holders.get(fingerprint)
-        if (
-            trial_id in ids
-            or (holder and source.guessed_target)
-            or not (rest := contents.admit(trial, source.path))
-        ):
-            outcome.repeated += 1
-            continue
-        if holder and trial.measurements[0].tool:
-            outcome.warnings.append(
-                f"{source.path}: run {number} is already there as {holder.workload} on {holder.target}, "
-                "so these are not two measurements"
-            )
         details = {
-            "file": source.path.name.encode(errors="replace").decode(),
+            "file": file,
             "run": number,
             "raw": f"raw/{fresh[0].id if fresh else trial_id}/{RAW_FILE}",
             "fingerprint": fingerprint,
         }
         changes = {"id": trial_id, "flags": (IMPORTED,), "evidence": "imported", "details": details}
-        fresh.append(rest.model_copy(update=changes))
+        trial = trial.model_copy(update=changes)
+        holder = contents.holders.get(fingerprint)
+        if trial_id not in contents.ids and _holds_text(into, contents.earlier_text(trial), source.text):
+            outcome.warnings.append(
+                f"{source.path}: run {number} is already there as it was read before, and stays so. "
+                "To have it read anew, import it into a new folder"
+            )
+        elif (
+            trial_id not in contents.ids
+            and not (holder and source.guessed_target)
+            and (rest := contents.admit(trial, source.path))
+        ):
+            if holder and trial.measurements[0].tool and trial.measurements[0].samples:
+                outcome.warnings.append(
+                    f"{source.path}: run {number} is already there as {holder.workload} on {holder.target}, "
+                    "so these are not two measurements"
+                )
+            fresh.append(rest)
+            contents.add(rest)
+            continue
+        outcome.repeated += 1
     if fresh and source.guessed_target:
         outcome.warnings.append(f"{source.path}: the target is named after the file; --target names it")
     return fresh
+
+
+def _holds_text(folder: Path, raw: str | None, text: str) -> bool:
+    """Another version may have taken other figures from the same file, which must not count twice."""
+    return bool(raw and (folder / raw).is_file() and (folder / raw).read_text("utf-8") == _redacted(text))
+
+
+def _redacted(text: str) -> str:
+    for secret in _SECRETS:
+        text = secret.sub(r"\1REDACTED", text)
+    return text
 
 
 def _write(folder: ResultsFolder, trials: list[Trial], texts: dict[str, str]) -> None:
@@ -140,9 +161,7 @@ def _write(folder: ResultsFolder, trials: list[Trial], texts: dict[str, str]) ->
         for trial_id, text in texts.items():
             raw = folder.raw(trial_id)
             undo.callback(shutil.rmtree, raw, ignore_errors=True)
-            for secret in _SECRETS:
-                text = secret.sub(r"\1REDACTED", text)
-            (raw / RAW_FILE).write_text(text, encoding="utf-8")
+            (raw / RAW_FILE).write_text(_redacted(text), encoding="utf-8")
         if trials:
             log = folder.path / TRIALS_FILE
             undo.callback(os.truncate, log, log.stat().st_size)

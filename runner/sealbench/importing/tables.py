@@ -1,4 +1,7 @@
-"""A plain table: target, workload, metric, value, unit, and optionally scenario, round and better."""
+"""A plain table: target, workload, metric, value, unit, and optionally scenario, round and better.
+
+A wide table has a column of values for each target instead.
+"""
 
 import math
 import re
@@ -14,6 +17,14 @@ from sealbench.tools.figures import USUALLY_BETTER, UnreadableError
 REQUIRED = ("target", "workload", "metric", "value", "unit")
 OPTIONAL = ("scenario", "round", "better")
 DEFAULT_SCENARIO = "default"
+_NOT_MEASURED = ("", "-", "\u2013", "\u2014", "n/a", "na")
+_LIKE_A_NUMBER = re.compile(r"[-+\u2212]?[.,]?\d[\d\s.,'\u2019]*(?:[eE][-+]?\d+)?")
+# Titles of statistics and settings, and titles that give a unit of their own.
+_NO_TARGET = re.compile(
+    r"(?<![a-z])(?:mean|avg|average|median|min|max|sd|std|stdev|stddev|err|error|ci|p\d+|ratio|overhead|"
+    r"speedup|slowdown|diff|delta|total|sum|count|runs?|trials?|iterations?|samples|size|threads|"
+    r"connections|clients|date|year)(?![a-z])|^(?:n|no\.?|id|index|v?cpus|cores|rate)$|%|[(\[]"
+)
 
 
 @dataclass(frozen=True)
@@ -26,14 +37,22 @@ class _Entry:
     sample: Sample
 
 
-def read_table(table: Table, defaults: dict[str, str]) -> list[Trial]:
+def read_table(table: Table, defaults: dict[str, str], file_round: int | None = None) -> list[Trial]:
     """Rows of one round make a trial. Without rounds, a metric that comes again begins the next trial."""
-    _check_header(table, defaults)
     rows = list(table.rows())
+    wide = _target_columns(table, rows)
+    _check_header(table, defaults, {"target", "value"} if wide else set())
+    if wide:
+        rows = [
+            TableRow(row.line, row.cells | {"target": title, "value": row.cells[column]})
+            for row in rows
+            for column, title in wide.items()
+            if row.cells[column].lower() not in _NOT_MEASURED
+        ]
     if not rows:
         raise UnreadableError("the table has a header and no rows")
     values = table.numbers(rows, ["value"])
-    entries = [_entry(row, value, defaults) for row, (value,) in zip(rows, values, strict=True)]
+    entries = [_entry(row, value, defaults, file_round) for row, (value,) in zip(rows, values, strict=True)]
     _check_spelling(entries)
     _check_consistent(entries)
     repeats: Counter[tuple[str, ...]] = Counter()
@@ -41,22 +60,45 @@ def read_table(table: Table, defaults: dict[str, str]) -> list[Trial]:
     for entry in entries:
         series = (entry.target, entry.workload, entry.scenario, entry.sample.metric)
         repeats[series] += entry.round is None
-        trials[entry.target, entry.workload, entry.round, 0 if entry.round else repeats[series]].append(entry)
+        trials[entry.target, entry.workload, entry.round, repeats[series] * (entry.round is None)].append(
+            entry
+        )
     return [_trial(members) for members in trials.values()]
 
 
-def _check_header(table: Table, defaults: dict[str, str]) -> None:
+def _target_columns(table: Table, rows: list[TableRow]) -> dict[str, str]:
+    """Without the columns target and value, each further column of numbers is a target, with its title."""
+    if {"target", "value"} & set(table.columns):
+        return {}
+    found = {}
+    for column, title in zip(table.columns, table.titles, strict=True):
+        if column in (*REQUIRED, *OPTIONAL) or not any(
+            _LIKE_A_NUMBER.fullmatch(row.cells[column]) for row in rows
+        ):
+            continue
+        if not column or table.columns.count(column) > 1 or _NO_TARGET.search(column):
+            raise UnreadableError(
+                f"it has no column 'value', so each column of numbers would be a target, and '{title}' "
+                "does not look like one: remove or rename it, or give the columns target and value"
+            )
+        found[column] = title
+    return found if len(found) > 1 else {}
+
+
+def _check_header(table: Table, defaults: dict[str, str], implied: set[str]) -> None:
     for name in (*REQUIRED, *OPTIONAL):
         if table.columns.count(name) > 1:
             raise UnreadableError(f"line {table.header_line} has the column '{name}' twice: keep one")
-    if missing := [name for name in REQUIRED if name not in table.columns and not defaults.get(name)]:
+    if missing := [
+        name for name in REQUIRED if name not in (*table.columns, *implied) and not defaults.get(name)
+    ]:
         raise UnreadableError(
             f"the header in line {table.header_line} lacks the column '{missing[0]}': "
             f"a table needs {', '.join(REQUIRED)}"
         )
 
 
-def _entry(row: TableRow, value: float, defaults: dict[str, str]) -> _Entry:
+def _entry(row: TableRow, value: float, defaults: dict[str, str], file_round: int | None) -> _Entry:
     cells = defaults | {name: " ".join(cell.split()) for name, cell in row.cells.items() if cell}
     try:
         for name in ("target", "workload", "metric"):
@@ -71,7 +113,9 @@ def _entry(row: TableRow, value: float, defaults: dict[str, str]) -> _Entry:
             metric=cells["metric"], unit=unit, value=float(f"{value * factor:.15g}"), better=better
         )
         scenario = cells.get("scenario") or DEFAULT_SCENARIO
-        return _Entry(row.line, cells["target"], cells["workload"], scenario, _round(cells), sample)
+        return _Entry(
+            row.line, cells["target"], cells["workload"], scenario, _round(cells) or file_round, sample
+        )
     except ValueError as error:
         raise UnreadableError(f"line {row.line}: {error}") from None
 
@@ -119,7 +163,7 @@ def _check_consistent(entries: list[_Entry]) -> None:
         if first.sample.better != sample.better:
             raise UnreadableError(f"{lines} different values of 'better'")
         twin = rounds.setdefault((*series, entry.target, entry.round), entry)
-        if entry.round and twin is not entry:
+        if entry.round is not None and twin is not entry:
             raise UnreadableError(
                 f"lines {twin.line} and {entry.line} both give '{sample.metric}' of {entry.target} "
                 f"in round {entry.round}: remove one, or tell them apart in the column 'scenario'"

@@ -14,7 +14,12 @@ from pydantic_core import PydanticCustomError
 from sealbench.model.errors import SealbenchError, suggest
 
 MAX_DOCUMENT_BYTES = 1 << 20
-_SAVE_AS_TEXT = "save it as UTF-8, and a spreadsheet as CSV UTF-8"
+
+
+class NotTextError(SealbenchError):
+    def __init__(self, message: str, binary: bool) -> None:
+        super().__init__(message, "save it as UTF-8, and a spreadsheet as CSV UTF-8")
+        self.binary = binary
 
 
 class Strict(BaseModel):
@@ -80,9 +85,9 @@ def read_text(path: Path, limit: int = MAX_DOCUMENT_BYTES) -> str:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise SealbenchError(f"{path}: line {line} is not UTF-8 or UTF-16 text", _SAVE_AS_TEXT) from None
+        raise NotTextError(f"{path}: line {line} is not UTF-8 or UTF-16 text", b"\0" in data) from None
     if "\0" in text:
-        raise SealbenchError(f"{path} is not UTF-8 text: it holds NUL bytes", _SAVE_AS_TEXT)
+        raise NotTextError(f"{path} is not UTF-8 text: it holds NUL bytes", binary=True)
     return re.sub(r"\r+\n?", "\n", text)
 
 

@@ -21,6 +21,8 @@ STALL_SHARE = 0.4
 
 def assess(figures: Figures, tool: str) -> Reading:
     """Check one run by what its own output shows."""
+    if not figures.ran:
+        return Reading(figures.measurement(tool), tuple(figures.problems))
     faults = [*_failed_requests(figures), *_misses(figures), *_impossible(figures)]
     overload = (*figures.overload, *_overload(figures))
     if figures.latency_cap and not overload:

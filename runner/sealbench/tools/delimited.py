@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 from sealbench.tools.figures import UnreadableError
@@ -33,8 +34,12 @@ class Table:
     text: str
     delimiter: str
     header_line: int
-    # In lower case.
-    columns: tuple[str, ...]
+    # As written.
+    titles: tuple[str, ...]
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return _names(self.titles)
 
     def rows(self) -> Iterator[TableRow]:
         """The rows below the header, without empty ones, rules, comments and repeats of the header."""
@@ -88,13 +93,13 @@ def find_table(text: str, wanted: Sequence[str], least: int | None = None) -> Ta
         if sum(name in line.casefold() for name in wanted) < (least or len(wanted)):
             continue
         for delimiter in _DELIMITERS:
-            columns = next((_names(cells) for _, cells in _records(line, delimiter, 0, strict=False)), ())
-            if len(set(wanted) & set(columns)) >= (least or len(wanted)):
-                return Table(text, delimiter, number, columns)
+            titles = next((tuple(cells) for _, cells in _records(line, delimiter, 0, strict=False)), ())
+            if len(set(wanted) & set(_names(titles))) >= (least or len(wanted)):
+                return Table(text, delimiter, number, titles)
     return None
 
 
-def _names(cells: list[str]) -> tuple[str, ...]:
+def _names(cells: Sequence[str]) -> tuple[str, ...]:
     return tuple(cell.casefold().lstrip("# ") for cell in cells)
 
 

@@ -13,12 +13,16 @@ _NOT_FINITE = re.compile(r'(?<=":)[ \t]*-?(?:nan|inf)\b')
 
 def json_objects(text: str, marker: str) -> Iterator[dict[str, Any]]:
     """Each object that has the key `marker` and stands by itself or in a list."""
-    if f'"{marker}"' not in text:
-        return
+    if f'"{marker}"' in text:
+        yield from (part for part in objects_and_text(text) if isinstance(part, dict) and marker in part)
+
+
+def objects_and_text(text: str) -> Iterator[dict[str, Any] | str]:
+    """The objects, and the text around them, in order."""
     text = _NOT_FINITE.sub("NaN", text)
     opening = re.compile(r'\{\s*"')
     decoder = json.JSONDecoder()
-    position = 0
+    position = taken = 0
     while start := opening.search(text, position):
         try:
             value, position = decoder.raw_decode(text, start.start())
@@ -29,8 +33,10 @@ def json_objects(text: str, marker: str) -> Iterator[dict[str, Any]]:
             # Part of another line, such as a request's body in a pasted command.
             position = text.find("\n", start.end()) + 1 or len(text)
             continue
-        if marker in value:
-            yield value
+        yield text[taken : start.start()]
+        yield value
+        taken = position
+    yield text[taken:]
 
 
 def number(table: object, *path: str) -> float:

@@ -33,6 +33,7 @@ class Figures:
     """Base units throughout. None is a figure that the tool did not give; NaN, one that it garbled."""
 
     throughput: float
+    ran: bool = field(default=True, kw_only=True)
     # What the output says about the run: a name for its scenario, and its settings.
     name: str = ""
     parameters: dict[str, Scalar] = field(default_factory=dict)
@@ -66,6 +67,11 @@ class Figures:
     overload: list[str] = field(default_factory=list)
     flags: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def failed(cls, cause: str) -> "Figures":
+        """A run that printed only why it could not run."""
+        return cls(math.nan, problems=[cause[:300]], ran=False)
 
     def name_after(self, base: str, **defaults: Scalar) -> None:
         """Name the scenario by its settings, so that different loads are never averaged together."""

@@ -4,14 +4,17 @@ import math
 import re
 
 from sealbench.model.quantities import MIB
+from sealbench.model.trial import Scalar
 from sealbench.tools.base import Format, Run
 from sealbench.tools.figures import COUNT, NUMBER, UnreadableError
 from sealbench.tools.reports import ScenarioReport, named
 
 _ROW = re.compile(
+    rf"Using ({COUNT}) bytes as blocks|"
     rf"^ *(AVG|{COUNT})\s+Method: (\w+)\s+Elapsed: ({NUMBER})\s+MiB: ({NUMBER})\s+Copy: ({NUMBER}) MiB/s",
     re.MULTILINE,
 )
+_USUAL_BLOCK = "262144"
 _NOTE = "methods are named as mbw labels them: 1.2.2 swaps MEMCPY and DUMB, and MCBLOCK re-reads a block"
 
 
@@ -20,12 +23,15 @@ def read_mbw(text: str) -> list[Run]:
     runs: list[ScenarioReport] = []
     unfinished: set[str] = set()
     done: set[str] = set()
-    for index, method, elapsed, size, rate in _ROW.findall(text):
-        mebibytes = f"{float(size):g}"
-        if not runs or method in done or runs[-1].parameters["mebibytes"] != mebibytes:
-            runs.append(
-                ScenarioReport("mbw", named("copy", [("mebibytes", mebibytes)]), {"mebibytes": mebibytes})
-            )
+    block = _USUAL_BLOCK
+    for stated_block, index, method, elapsed, size, rate in _ROW.findall(text):
+        if stated_block:
+            block = stated_block
+            continue
+        load: dict[str, Scalar] = {"mebibytes": f"{float(size):g}"}
+        load |= {"block": block} if block != _USUAL_BLOCK else {}
+        if not runs or method in done or runs[-1].parameters != load:
+            runs.append(ScenarioReport("mbw", named("copy", load.items()), load))
             runs[-1].notes.append(_NOTE)
             done.clear()
         if index != "AVG":

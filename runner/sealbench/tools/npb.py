@@ -12,7 +12,8 @@ _SHORTEST_SECONDS = 0.5
 
 
 def read_npb(text: str) -> list[Run]:
-    blocks = sections(text, _HEADING)
+    # The C++ port avoids the keyword.
+    blocks = sections(text.replace("class_npb", "Class"), _HEADING)
     if len(re.findall(r"NAS Parallel Benchmarks.{0,40} - +\S+ Benchmark", text)) > len(blocks):
         raise UnreadableError("a benchmark began and printed no results")
     return [(_read(block),) for block in blocks]

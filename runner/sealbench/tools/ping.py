@@ -9,10 +9,12 @@ from pydantic import Field
 
 from sealbench.hosts import Completed
 from sealbench.model.quantities import Bytes, Count, Seconds
+from sealbench.model.trial import Scalar
 from sealbench.tools.base import Endpoint, Format, Invocation, Reading, Run, Runner, ToolParameters
 from sealbench.tools.checks import SOME_ERRORS
 from sealbench.tools.figures import COUNT, NUMBER, UnreadableError
 from sealbench.tools.load import START_SECONDS, CheckedTool
+from sealbench.tools.pasted import CommandSyntax
 from sealbench.tools.reports import ScenarioReport, named, sections
 
 _TOLERATED_LOSS = 0.01
@@ -20,21 +22,41 @@ _USUAL_SIZE = 56
 _TOTALS = re.compile(rf"({COUNT}) packets transmitted, ({COUNT}) (?:packets )?received(.*)")
 _TIMES = re.compile(rf"min/avg/max\S* = ({NUMBER})/({NUMBER})/({NUMBER})\S* ms")
 _REPLY = re.compile(rf"bytes from .{{1,300}} time=({NUMBER}) ms")
+_NO_START = re.compile(
+    r"^ *ping: (connect: .*|.*(?:not known|failure in name resolution|bad address.*))$", re.M
+)
+COMMAND = CommandSyntax(
+    "ping",
+    switches="4 6 a A b B d D f L n O q r R U v",
+    ignored="4 6 a B c D I n O q s v w W",
+    names={"i": "interval", "f": "flood", "A": "adaptive", "l": "preload"},
+)
 
 
 def read_ping(text: str) -> list[Run]:
-    parts = sections(text, r"^ *PING \S+ ?\(") or sections(text, r"--- \S+ ping statistics ---")
-    return [(_read(part),) for part in parts]
+    runs: list[Run] = []
+    for pasted in COMMAND.split(text):
+        parts = sections(pasted.text, r"^ *PING \S+ ?\(") or sections(
+            pasted.text, r"--- \S+ ping statistics ---"
+        )
+        runs += [(_read(part, pasted.settings(len(parts))),) for part in parts]
+        for cause in _NO_START.findall(pasted.text):
+            runs.append(
+                (ScenarioReport("ping", "echo", problems=[f"the run failed: {cause[:200]}"]).reading(),)
+            )
+    return runs
 
 
-def _read(text: str) -> Reading:
+def _read(text: str, settings: dict[str, Scalar]) -> Reading:
     totals = _TOTALS.search(text)
     if not totals:
         raise UnreadableError("it ends before its statistics")
     sent, received = int(totals[1]), int(totals[2])
     size = re.search(rf"\):? ({COUNT})(?:\(\d+\) bytes of data| data bytes)", text)
-    unusual = {"message_size": int(size[1])} if size and int(size[1]) != _USUAL_SIZE else {}
-    report = ScenarioReport("ping", named("echo", unusual.items()), dict(unusual))
+    unusual: dict[str, Scalar] = (
+        {"message_size": int(size[1])} if size and int(size[1]) != _USUAL_SIZE else {}
+    )
+    report = ScenarioReport("ping", named("echo", (unusual | settings).items()), unusual | settings)
     if not received:
         report.problems.append(f"none of {sent} echoes was answered")
         return report.reading()

@@ -11,7 +11,8 @@ from sealbench.model.quantities import Bytes, Count
 from sealbench.tools.base import Endpoint, Format, Invocation, Runner
 from sealbench.tools.figures import RANKS, Figures, UnreadableError
 from sealbench.tools.load import START_SECONDS, PacedParameters, TimedTool
-from sealbench.tools.memtier.report import offered_rate, read_memtier, read_tables
+from sealbench.tools.memtier.report import read_memtier, read_tables
+from sealbench.tools.memtier.settings import offered_rate
 
 
 class MemtierParameters(PacedParameters):

@@ -5,37 +5,49 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from sealbench.model.trial import Scalar
 from sealbench.tools.base import Run
 from sealbench.tools.checks import assess
 from sealbench.tools.embedded_json import count, json_objects, number, section
 from sealbench.tools.figures import COUNT, NUMBER, Figures, UnreadableError
+from sealbench.tools.memtier.settings import COMMAND, apparent_ratio, configured_load, name_scenario
+from sealbench.tools.pasted import setting
 
 MISTIMED = "mistimed"
 
 _TITLE = re.compile(r"ALL STATS|RUN #\d+ RESULTS|(?:BEST|WORST) RUN RESULTS|AGGREGATED AVERAGE RESULTS.*")
 _COLUMN = re.compile(r"(?:Avg\. |p[\d.]+ )?Latency|\S+")
 _FAILURE = re.compile(r"handle error response.*|Connection error.*|connection dropped.*|Interrupted by user")
-_DEFAULTS: dict[str, Scalar] = {"connections": 200, "pipeline": 1, "value_size": 32, "ratio": "1:10"}
+_NO_START = re.compile(r"error: failed to prepare thread.*")
+_USUAL_ROWS = ("Sets", "Gets", "Waits", "Totals")
+_ROUNDING_MS = 0.001
 
 
 def read_memtier(text: str) -> list[Run]:
     found = [figures for report in json_objects(text, "run information") for figures in _from_json(report)]
     # A terminal that shows both holds each run twice.
-    rates = {figures.throughput for figures in found}
-    for printed in read_tables(text):
-        if printed.throughput not in rates:
-            found.append(printed)
-        for figures in found:
-            if figures is not printed and figures.throughput == printed.throughput:
+    written = {figures.throughput: figures for figures in found}
+    for pasted in COMMAND.split(text):
+        tables = read_tables(pasted.text)
+        for printed in tables:
+            given = pasted.settings(len(tables), shown=("clients", "threads"))
+            figures = written.get(printed.throughput, printed)
+            figures.parameters = (
+                printed.parameters | given | (figures.parameters if figures is not printed else {})
+            )
+            if figures is printed:
+                found.append(printed)
+            else:
                 figures.problems += printed.problems
+        failure = None if tables else _FAILURE.search(pasted.text)
+        for figures in written.values() if failure else ():
+            _blame(figures, pasted.text)
+        causes = _NO_START.findall(pasted.text) or (
+            [failure[0]] if failure and pasted.given and not written else []
+        )
+        found += [Figures.failed(f"the run failed: {cause}") for cause in causes]
+    for figures in found:
+        name_scenario(figures)
     return [(assess(figures, "memtier_benchmark"),) for figures in found]
-
-
-def offered_rate(per_connection: int) -> int:
-    """What one connection sends under --rate-limiting: whole batches, at most 50 a second."""
-    batch = math.ceil(per_connection / 50)
-    return per_connection // batch * batch
 
 
 def read_tables(text: str) -> list[Figures]:
@@ -48,7 +60,20 @@ def read_tables(text: str) -> list[Figures]:
             figures = _from_table(tables[title])
             _read_preamble(preamble, figures, alone=title == "ALL STATS")
             runs.append(figures)
+    # Standard error may have been saved after the table.
+    _blame(runs[-1], text.rpartition("Totals")[2])
+    # Versions that gave their table no title summed bytes in 32 bits.
+    if "Avg. Latency" not in text and not any(map(_TITLE.fullmatch, map(str.strip, text.splitlines()))):
+        for figures in runs:
+            if figures.requests is None:
+                figures.bandwidth = None
+                figures.notes.append("the bandwidth is left out: this version's KB/sec wraps at 4 GiB")
     return runs
+
+
+def _blame(figures: Figures, text: str) -> None:
+    if failure := _FAILURE.search(text):
+        figures.problems.append(f"memtier_benchmark reported errors: {failure[0][:200]}")
 
 
 def _invocations(text: str) -> Iterator[tuple[str, dict[str, list[str]]]]:
@@ -84,11 +109,19 @@ def _chosen(titles: Iterable[str]) -> list[str]:
 
 def _from_table(lines: list[str]) -> Figures:
     columns = _COLUMN.findall(lines[0])[1:]
-    cells = next((line.split()[1:] for line in lines if line.startswith("Totals")), [])
-    if len(cells) != len(columns) or not all(re.fullmatch(f"{NUMBER}|---", cell) for cell in cells):
+    rows = {}
+    for name, *cells in filter(None, map(str.split, lines[1:])):
+        if len(cells) == len(columns) and all(re.fullmatch(f"{NUMBER}|---", cell) for cell in cells):
+            rows[name] = {
+                column: float(cell) for column, cell in zip(columns, cells, strict=True) if cell != "---"
+            }
+        if name == "Totals":
+            break
+    if (totals := rows.get("Totals")) is None:
         raise UnreadableError("the table is damaged or cut short: its Totals line does not fit its columns")
-    totals = {column: float(cell) for column, cell in zip(columns, cells, strict=True) if cell != "---"}
-    figures = _from_totals(totals)
+    figures = _from_rows(rows)
+    if "Sets" in rows and "Gets" in rows and "commands" not in figures.parameters:
+        figures.parameters |= apparent_ratio(number(rows, "Sets", "Ops/sec"), number(rows, "Gets", "Ops/sec"))
     for column, milliseconds in totals.items():
         if rank := re.fullmatch(r"p(\d{1,3}(?:\.\d+)?) Latency", column):
             figures.percentiles[float(rank[1])] = milliseconds / 1e3
@@ -98,11 +131,13 @@ def _from_table(lines: list[str]) -> Figures:
     return figures
 
 
-def _from_totals(totals: dict[str, Any]) -> Figures:
+def _from_rows(rows: dict[str, dict[str, Any]]) -> Figures:
+    totals = rows.get("Totals", {})
     figures = Figures(number(totals, "Ops/sec"))
-    for key in ("Latency", "Avg. Latency", "Average Latency"):
-        if key in totals:
-            figures.latency_mean = number(totals, key) / 1e3
+    if (mean := _mean_latency(rows)) is not None:
+        figures.latency_mean = mean / 1e3
+    if commands := [name for name in rows if name not in _USUAL_ROWS]:
+        figures.parameters["commands"] = setting(" ".join(commands))
     if "KB/sec" in totals:
         figures.bandwidth = number(totals, "KB/sec") * 1024
     if "Hits/sec" in totals:
@@ -110,6 +145,21 @@ def _from_totals(totals: dict[str, Any]) -> Figures:
         # Both are 0 without reads, and for commands whose replies the tool does not look into.
         figures.hit_rate = hits / (hits + misses) if hits + misses else None
     return figures
+
+
+def _mean_latency(rows: dict[str, dict[str, Any]]) -> float | None:
+    """In milliseconds. Some versions cut the mean of all requests to a whole number, and no other figure."""
+    totals = rows["Totals"]
+    key = next((key for key in ("Average Latency", "Avg. Latency", "Latency") if key in totals), None)
+    if key is None or not (stated := number(totals, key)).is_integer():
+        return None if key is None else stated
+    if "Accumulated Latency" in totals and count(totals, "Count"):
+        exact = number(totals, "Accumulated Latency") / count(totals, "Count")
+    else:
+        parts = [row for name, row in rows.items() if name != "Totals" and key in row]
+        rate = sum(number(row, "Ops/sec") for row in parts)
+        exact = sum(number(row, "Ops/sec") * number(row, key) for row in parts) / rate if rate else stated
+    return exact if _ROUNDING_MS < exact - stated < 1 else stated
 
 
 def _drop_empty_histogram(figures: Figures) -> None:
@@ -128,9 +178,14 @@ def _read_preamble(text: str, figures: Figures, alone: bool) -> None:
     progress = re.findall(rf"^\[RUN #1 .{{0,60}}: +({COUNT}) ops, +\d+ \(avg: +({COUNT})\)", text, re.M)
     if alone and progress and 0 < figures.throughput < math.inf:
         _check_against_progress(figures, *map(int, progress[-1]))
-    if failure := _FAILURE.search(text):
-        figures.problems.append(f"memtier_benchmark reported errors: {failure[0][:200]}")
-    figures.name_after("memtier", **_DEFAULTS)
+        for amount, prefix in re.findall(rf"\(avg: +({NUMBER})([KMG])B/sec\)", text)[-1:]:
+            shown = float(amount) * 1024 ** (1 + "KMG".index(prefix))
+            if figures.bandwidth is not None and shown > 1.05 * figures.bandwidth + 1024:
+                figures.bandwidth = shown
+                figures.notes.append(
+                    "the table's KB/sec has wrapped, so the bandwidth is that of the progress line"
+                )
+    _blame(figures, text)
 
 
 def _check_against_progress(figures: Figures, requests: int, rate: int) -> None:
@@ -146,7 +201,7 @@ def _from_json(report: dict[str, Any]) -> Iterator[Figures]:
     for title in _chosen(report):
         stats = section(report, title)
         totals = section(stats, "Totals")
-        figures = _from_totals(totals)
+        figures = _from_rows({name: row for name in stats if "Ops/sec" in (row := section(stats, name))})
         if "Count" in totals:
             figures.requests = count(totals, "Count")
         if "Max Latency" in totals:
@@ -166,25 +221,10 @@ def _from_json(report: dict[str, Any]) -> Iterator[Figures]:
 
 
 def _read_configuration(settings: dict[str, Any], figures: Figures) -> None:
-    if settings:
-        connections = count(settings, "clients") * count(settings, "threads")
-        figures.intended_seconds = number(settings, "test_time") or None
-        figures.parameters = {
-            "connections": connections,
-            "pipeline": count(settings, "pipeline"),
-            "value_size": count(settings, "data_size"),
-            "ratio": re.sub(r"[^\d:]", "", str(settings.get("ratio"))),
-        }
-        if (
-            figures.seconds
-            and figures.intended_seconds
-            and abs(figures.seconds - figures.intended_seconds) > 0.5
-        ):
-            figures.flags.append(MISTIMED)
-            figures.notes.append(
-                "memtier_benchmark's duration is not its --test-time, so its rates are in doubt"
-            )
-        if settings.get("rate_limit"):
-            figures.offered = float(connections) * offered_rate(count(settings, "rate_limit"))
-            figures.parameters["rate"] = connections * count(settings, "rate_limit")
-    figures.name_after("memtier", **_DEFAULTS)
+    if not settings:
+        return
+    figures.parameters |= configured_load(settings)
+    figures.intended_seconds = intended = number(settings, "test_time") or None
+    if figures.seconds and intended and abs(figures.seconds - intended) > 0.5:
+        figures.flags.append(MISTIMED)
+        figures.notes.append("memtier_benchmark's duration is not its --test-time, so its rates are in doubt")

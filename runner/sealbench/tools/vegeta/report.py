@@ -2,27 +2,77 @@
 
 import math
 import re
-from itertools import accumulate
+from collections.abc import Iterator
+from itertools import accumulate, pairwise, starmap
 from typing import Any
 
 from sealbench.tools.base import Run
 from sealbench.tools.checks import assess
 from sealbench.tools.embedded_json import count, json_objects, number, section
-from sealbench.tools.figures import COUNT, NUMBER, Figures, UnreadableError
+from sealbench.tools.figures import COUNT, NUMBER, Figures, UnreadableError, slug
+from sealbench.tools.pasted import CommandSyntax
 from sealbench.tools.reports import sections
 
 _NANOSECONDS = {"ns": 1.0, "us": 1e3, "ms": 1e6, "s": 1e9, "m": 60e9, "h": 3600e9}
 _TIMEOUT = re.compile(r"timeout|deadline exceeded", re.I)
+_TARGET = re.compile(
+    r"\b(GET|HEAD|POST|PUT|PATCH|DELETE) +(https?)://[^/\s]+([^\s'\"]*).{0,300}vegeta +attack"
+)
+COMMAND = CommandSyntax(
+    "vegeta attack",
+    switches="chunked h2c http2 insecure keepalive lazy session-tickets",
+    ignored="rate duration timeout output name format insecure cert key root-certs laddr resolvers "
+    "connect-to dns-ttl prometheus-addr workers",
+    single_dash_words=True,
+)
 
 
 def read_vegeta(text: str) -> list[Run]:
-    return [(assess(figures, "vegeta"),) for figures in read_reports(text)]
+    runs: list[Run] = []
+    # The target is piped in, so it stands before the command.
+    for part in re.split(r"^(?=.{0,1000}vegeta +attack)", text, flags=re.M):
+        target = _TARGET.search(part.partition("\n")[0])
+        for pasted in COMMAND.split(part):
+            reports = read_reports(pasted.text)
+            for figures in reports:
+                if target and target[1] != "GET":
+                    figures.parameters["method"] = target[1]
+                figures.parameters |= {"tls": True} if target and target[2] == "https" else {}
+                figures.parameters |= pasted.settings(len(reports))
+                figures.name_after("-".join(filter(None, ("vegeta", target and slug(target[3])))))
+                runs.append((assess(figures, "vegeta"),))
+    return runs
 
 
 def read_reports(text: str) -> list[Figures]:
     reports = [report for report in json_objects(text, "status_codes") if "bytes_in" in report]
     reports += map(_as_json, sections(text, r"Requests +\[total, rate"))
-    return [report_figures(report) for report in reports]
+    return [report_figures(report) for report in _final(reports)]
+
+
+def _final(reports: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """With -every, each report covers the attack so far, so its counts and its extremes only grow."""
+    chains: list[list[dict[str, Any]]] = []
+    for report in reports:
+        if not chains or not _may_continue(chains[-1][-1], report):
+            chains.append([])
+        chains[-1].append(report)
+    for chain in chains:
+        yield from chain[-1:] if any(starmap(_share_a_request, pairwise(chain))) else chain
+
+
+def _may_continue(earlier: dict[str, Any], later: dict[str, Any]) -> bool:
+    if not count(earlier, "requests"):
+        return False
+    if "earliest" in earlier:
+        return bool(earlier["earliest"] == later.get("earliest")) and earlier != later
+    longer = all(number(earlier, key) < number(later, key) for key in ("requests", "duration"))
+    return longer and number(earlier, "latencies", "max") <= number(later, "latencies", "max")
+
+
+def _share_a_request(earlier: dict[str, Any], later: dict[str, Any]) -> bool:
+    first, second = section(earlier, "latencies"), section(later, "latencies")
+    return "earliest" in earlier or any(first.get(key, -1) == second.get(key) for key in ("min", "max"))
 
 
 def report_figures(report: dict[str, Any]) -> Figures:

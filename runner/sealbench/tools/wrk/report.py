@@ -2,12 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from urllib.parse import urlsplit
 
+from sealbench.model.trial import Scalar
 from sealbench.tools.base import Run
 from sealbench.tools.checks import assess
 from sealbench.tools.figures import COUNT, NUMBER, Figures, UnreadableError, slug
+from sealbench.tools.pasted import CommandSyntax, setting
 
 _SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
 _BYTES = {prefix: 1024.0**power for power, prefix in enumerate(("", "K", "M", "G", "T", "P"))}
@@ -16,15 +18,40 @@ MULTIPLES = {"": 1.0, "k": 1e3, "M": 1e6, "G": 1e9}
 _RATE_INTERVAL_SECONDS = 0.1
 
 _START = re.compile(r"Running +(\S{1,20}) +test +@ +(\S+)")
+_TOTALS = re.compile(rf"(?<!\d)({COUNT}) +requests +in +(\S+), +({NUMBER})([KMGTP]?)B +read")
 _END = re.compile(rf"Requests/sec: *({NUMBER})(?:\s+Transfer/sec: *({NUMBER})([KMGTP]?)B)?")
 WRK2_MARK = re.compile(r"Thread calibration|HdrHistogram|Req/Sec +-?nan")
+_FAILURE = re.compile(r"(?<!: )unable to (?:connect to|resolve) \S+:\w+ .*|^unable to create thread.*", re.M)
+
+COMMAND = CommandSyntax(
+    "wrk2?",
+    switches="L latency U u_latency B batch_latency v version",
+    ignored="t threads d duration T timeout L latency U u_latency",
+    names={"c": "connections", "s": "script", "H": "header", "R": "rate", "B": "batch_latency"},
+)
 
 
 def read_wrk(text: str) -> list[Run]:
-    return [(assess(read_report(run), "wrk"),) for run in split_reports(text) if not WRK2_MARK.search(run)]
+    reports = pasted_reports(text, paced=False)
+    return [(assess(read_report(report, settings), "wrk"),) for report, settings in reports]
 
 
-def split_reports(text: str) -> Iterator[str]:
+def pasted_reports(text: str, paced: bool) -> Iterator[tuple[str, dict[str, Scalar]]]:
+    """The reports of wrk, or with `paced` those of wrk2, each with the settings of its command."""
+    all_paced = bool(WRK2_MARK.search(text))
+    for pasted in COMMAND.split(text):
+        reports = list(_split_reports(pasted.text))
+        for report in reports:
+            failed = _FAILURE.search(report) and not _END.search(report)
+            if paced != bool(WRK2_MARK.search(report) or "rate" in pasted.options or (failed and all_paced)):
+                continue
+            settings = pasted.settings(len(reports), shown=() if failed else ("connections",))
+            if script_arguments := pasted.arguments[1:]:
+                settings["arguments"] = setting(" ".join(script_arguments))
+            yield report, settings
+
+
+def _split_reports(text: str) -> Iterator[str]:
     """Each report, whole or not, with the lines before it. A paste may lack a report's first lines."""
     lines: list[str] = []
     started = False
@@ -34,7 +61,7 @@ def split_reports(text: str) -> Iterator[str]:
             lines = []
         lines.append(line)
         started = started or bool(_START.search(line)) or "Thread Stats" in line
-        if "Transfer/sec:" in line:
+        if "Transfer/sec:" in line or (not started and _FAILURE.search(line)):
             yield "\n".join(lines)
             lines, started = [], False
     if started:
@@ -47,9 +74,19 @@ def seconds(text: str) -> float:
     return float(match[1]) * _SECONDS[match[2]] if match else math.nan
 
 
-def read_report(text: str) -> Figures:
-    totals = re.search(rf"(?<!\d)({COUNT}) +requests +in +(\S+), +({NUMBER})([KMGTP]?)B +read", text)
+def read_report(text: str, settings: Mapping[str, Scalar] = {}) -> Figures:
+    failure = _FAILURE.search(text)
+    figures = Figures.failed(f"the run failed: {failure[0]}") if failure else _read_figures(text)
+    figures.parameters |= settings
+    name_scenario(figures, "wrk")
+    return figures
+
+
+def _read_figures(text: str) -> Figures:
+    totals = _TOTALS.search(text)
     end = _END.search(text)
+    if text.count("Requests/sec") > 1 or len(_TOTALS.findall(text)) > 1:
+        raise UnreadableError("the lines of two reports are mixed up")
     if not totals or not end or not end[2]:
         raise UnreadableError("the report is cut short: it lacks its totals, Requests/sec or Transfer/sec")
     figures = Figures(
@@ -69,7 +106,6 @@ def read_report(text: str) -> Figures:
     for rank, value in re.findall(r"^[ \t]*(\d{1,3}(?:\.\d+)?)% +(\S+)[ \t]*$", first_table, re.M):
         figures.percentiles[float(rank)] = seconds(value)
     figures.silence = _silence(text, figures)
-    name_scenario(figures, "wrk")
     return figures
 
 
@@ -83,7 +119,8 @@ def _read_settings(text: str, figures: Figures) -> None:
         figures.intended_seconds = seconds(start[1])
         try:
             url = urlsplit(start[2])
-            figures.parameters |= {"path": url.path or "/", "tls": url.scheme == "https"}
+            path = (url.path or "/") + (f"?{url.query}" if url.query else "")
+            figures.parameters |= {"path": path, "tls": url.scheme == "https"}
         except ValueError:
             raise UnreadableError(f"'{start[2][:80]}' is not a URL") from None
         # wrk rounds 90 s up to "2m", so a coarse unit gives only a lower bound.

@@ -2,11 +2,13 @@
 
 import math
 import re
+from collections.abc import Mapping
 
+from sealbench.model.trial import Scalar
 from sealbench.tools.base import Run
 from sealbench.tools.checks import END_OF_RUN_SECONDS, assess
 from sealbench.tools.figures import COUNT, NUMBER, Figures
-from sealbench.tools.wrk.report import MULTIPLES, WRK2_MARK, name_scenario, read_report, split_reports
+from sealbench.tools.wrk.report import MULTIPLES, name_scenario, pasted_reports, read_report
 
 SHORT_WINDOW = "short-latency-window"
 # wrk2 throws away the latencies of this first part of a longer run.
@@ -17,17 +19,19 @@ _OVERSLEEP_SECONDS = 1.2
 
 def read_wrk2(text: str) -> list[Run]:
     runs: list[Run] = []
-    for run in filter(WRK2_MARK.search, split_reports(text)):
+    for report, settings in pasted_reports(text, paced=True):
         # The report does not give the offered rate, but a pasted command does.
-        command = re.search(r"[ \t](?:-R|--rate)[ =]?(\d{1,12})([kKM]?)\b", run)
-        rate = int(command[1]) * int(MULTIPLES[command[2].replace("K", "k")]) if command else None
-        runs.append((assess(read_paced_report(run, rate), "wrk2"),))
+        given = re.fullmatch(r"(\d{1,12})([km]?)", str(settings.pop("rate", "")))
+        rate = int(given[1]) * int(MULTIPLES[given[2].replace("m", "M")]) if given else None
+        runs.append((assess(read_paced_report(report, rate, settings=settings), "wrk2"),))
     return runs
 
 
-def read_paced_report(text: str, rate: int | None, calibrated_only: bool = False) -> Figures:
+def read_paced_report(
+    text: str, rate: int | None, calibrated_only: bool = False, settings: Mapping[str, Scalar] = {}
+) -> Figures:
     """The report of wrk2, which was asked for `rate` where that is known."""
-    figures = read_report(text)
+    figures = read_report(text, settings)
     figures.corrected, figures.silence = True, 0.0
     spectrum = text.partition("Uncorrected Latency")[0].partition("Detailed Percentile spectrum")[2]
     for milliseconds, share in re.findall(rf"^ *({NUMBER}) +([01]\.\d+) +\d+ +\S+ *$", spectrum, re.M):
