@@ -73,4 +73,4 @@ class Contents:
 
 def _headline(trial: Trial) -> tuple[object, ...] | None:
     first = next((each for each in trial.measurements if each.tool and each.samples), None)
-    return first and (trial.target, trial.workload, first.tool, first.samples[0].value)
+    return (trial.target, trial.workload, first.tool, first.samples[0].value) if first else None
