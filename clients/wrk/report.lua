@@ -16,4 +16,7 @@ function done(summary, latency, requests)
     io.write(string.format("percentile %.3f %d\n", rank, value > 0 and value or latency.max))
   end
   io.write(string.format("percentile 100.000 %d\n", latency.max))
+  -- A slow and a fast one of the rates that each thread notes ten times a second.
+  local fast = requests:percentile(95)
+  io.write(string.format("rates %d %d\n", requests:percentile(10), fast > 0 and fast or requests.max))
 end

@@ -1,6 +1,8 @@
 """Running the programs that build images. Images are always built where the runner is."""
 
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from sealbench.hosts import LocalHost
@@ -21,6 +23,30 @@ BUILD_PROGRAMS = {
     "debugfs": "e2fsprogs",
 }
 
+# The runner's death ends only its own child, which must take the command's children and files with it.
+_GUARD = """
+TMPDIR=$(mktemp -d --tmpdir sealbench-build.XXXXXXXX) || exit
+export TMPDIR
+chmod 1777 "$TMPDIR"
+trap 'setsid sh -c "$0" sh $$' TERM
+exec 3<&0
+"$@" <&3 3<&- & wait $!
+status=$?
+rm -rf -- "$TMPDIR"
+exit $status
+"""
+_END_ALL = 'kill -KILL -"$1"; sleep 0.2; rm -rf -- "$TMPDIR"'
+_GUARDED = ("setpriv", "--pdeathsig", "TERM", "--", "sh", "-c", _GUARD, _END_ALL)
+
+
+@contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """Other user ids may read it, and it is removed even if the runner is killed."""
+    path = Path(tempfile.mkdtemp(prefix="sealbench-build."))
+    path.chmod(0o755)
+    with LocalHost().spawn(["sleep", "infinity"], remove=str(path)):
+        yield path
+
 
 def build_command(
     *argv: str | Path,
@@ -34,7 +60,7 @@ def build_command(
     variables = {"SOURCE_DATE_EPOCH": str(EPOCH), "TZ": "UTC", **(environment or {})}
     prefix = ["env", f"--chdir={cwd or Path.cwd()}", *(f"{key}={value}" for key, value in variables.items())]
     host = LocalHost()
-    done = host.run([*prefix, *map(str, argv)], stdin=stdin, timeout=BUILD_TIMEOUT)
+    done = host.run([*_GUARDED, *prefix, *map(str, argv)], stdin=stdin, timeout=BUILD_TIMEOUT)
     if done.ok:
         return done.text
     if not host.which(program):

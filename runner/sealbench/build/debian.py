@@ -4,7 +4,6 @@ import json
 import os
 import shlex
 import shutil
-import tempfile
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
@@ -13,7 +12,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from sealbench.build.cache import Cache, Entry
-from sealbench.build.commands import build_command
+from sealbench.build.commands import build_command, temporary_folder
 from sealbench.build.digests import file_digest
 
 ARCHITECTURE = "amd64"
@@ -55,8 +54,7 @@ class Archive:
         )
 
     def _download_index(self, folder: Path) -> None:
-        with tempfile.TemporaryDirectory() as scratch:
-            Path(scratch).chmod(0o755)
+        with temporary_folder() as scratch:
             build_command(
                 "mmdebstrap",
                 "--mode=root" if os.geteuid() == 0 else "--mode=chrootless",

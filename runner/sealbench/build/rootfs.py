@@ -14,6 +14,7 @@ from sealbench.build.elf import Elf, newest_glibc
 from sealbench.build.full_rootfs import add_links, copy_full_rootfs, describe_programs
 from sealbench.build.generated import generate
 from sealbench.build.minimal_rootfs import LIBRARY_FOLDER, MinimalRootfs, inside, place
+from sealbench.build.own_files import own_files
 from sealbench.build.python_packages import add_python, install_wheels
 from sealbench.build.sources import build_dependencies, source_package
 from sealbench.build.supplied import Supplied, find_supplied, with_libraries
@@ -67,7 +68,7 @@ def build_rootfs(builder: Builder, spec: RootSpec, folder: Path, name: str) -> R
         path: with_libraries(find_supplied(program, folder, builder.settings))
         for path, program in spec.programs.items()
     }
-    files = _own_files(spec.files | spec.suite_files.get(builder.archive.suite, {}), folder)
+    files = own_files(spec.files | spec.suite_files.get(builder.archive.suite, {}), folder)
     sources = {path: source_package(builder.archive, source) for path, source in spec.sources.items()}
     for_building = build_dependencies(builder.archive, spec.build_dependencies)
     implied = [*(["libc6"] if supplied else []), *(["libstdc++6"] if spec.wheels else [])]
@@ -133,20 +134,6 @@ def build_rootfs(builder: Builder, spec: RootSpec, folder: Path, name: str) -> R
         )
 
     return Rootfs(builder.cache.obtain("roots", inputs, build, RootfsManifest, label=f"the rootfs of {name}"))
-
-
-def _own_files(named: Mapping[str, str], folder: Path) -> dict[str, Path]:
-    files: dict[str, Path] = {}
-    for path, name in named.items():
-        source = folder / name
-        if source.is_dir():
-            below = sorted(file for file in source.rglob("*") if file.is_file())
-            files |= {f"{path}/{file.relative_to(source)}": file for file in below}
-        elif source.is_file():
-            files[path] = source
-        else:
-            raise SealbenchError(f"{source} does not exist", "fix its name in root.files")
-    return files
 
 
 def _source_digests(spec: RootSpec, folder: Path) -> dict[str, str]:

@@ -6,7 +6,7 @@ from sealbench.build.cache import Image
 from sealbench.build.rootfs import Rootfs
 from sealbench.model.errors import SealbenchError
 from sealbench.model.target import Target, parse_tee
-from sealbench.plan.availability import Availability, first_failure
+from sealbench.plan.availability import Buildability
 from sealbench.plan.cells import Cell
 from sealbench.plan.request import Request
 from sealbench.runtimes import all_targets
@@ -37,22 +37,13 @@ def fitting_targets(runtimes: list[str], tee: str | None) -> list[str]:
 
 
 def build_images(request: Request) -> Built:
-    built = Built()
-    availability = Availability(request.builder, request.plan)
-    for cell in request.cells:
-        workload, runtime = cell.workload, cell.runtime
-        reason = (
-            availability.workload_obstacle(workload, runtime)
-            or first_failure(runtime.build_checks())
-            or availability.root_obstacle(cell)
-        )
-        if reason:
-            built.skipped[workload.name, str(cell.target)] = reason
-        else:
-            root = availability.root(workload)
-            program = cell.programs[0]
-            entry = runtime.package(root, program)
-            built.images.append(BuiltImage(cell, root, entry, runtime.expected_measurements(program, entry)))
+    availability = Buildability(request.builder, request.plan)
+    selection = availability.select(request.cells, inspect_roots=True)
+    built = Built(skipped={(gap.workload, gap.target): gap.reason for gap in selection.refused})
+    for cell in selection.runnable:
+        root, program = availability.root(cell.workload), cell.programs[0]
+        entry = cell.runtime.package(root, program)
+        built.images.append(BuiltImage(cell, root, entry, cell.runtime.expected_measurements(program, entry)))
     if not built.images:
         lines = [
             f"cannot build {workload} for {target}: {why}"

@@ -1,17 +1,26 @@
-"""The output of a process or a guest: timed lines, capped in size, that can be waited for."""
+"""The output of a process or a guest: timed lines, capped in size, that can be waited for.
+
+A program waits while its pipe is full, so `feed` does no work for each line, and no line is searched twice.
+"""
 
 import re
 import threading
 import time
 from collections import deque
 from dataclasses import dataclass
+from itertools import chain, takewhile
 
 from sealbench.hosts.speed import Deadline
 
 # The start explains a failure and the end holds the result, so the middle is what gets dropped.
 HEAD_BYTES = 1 << 20
 TAIL_BYTES = 1 << 20
+# Lines with the mark are kept from the middle too, up to this many bytes.
+MARK = "@sealbench"
+MARKED_BYTES = 1 << 20
 _LONGEST_LINE = 1 << 16
+_LONGEST_MARKED_LINE = 1 << 12
+_MARKED_LINE = re.compile(rb"%b.*\n" % MARK.encode())
 _TERMINAL_CODES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[c78])|[\x00-\x08\x0b-\x1f\x7f]")
 
 
@@ -22,25 +31,44 @@ class Line:
     text: str
 
 
+@dataclass(frozen=True)
+class _Block:
+    """Whole lines that were read together."""
+
+    number: int
+    at: float
+    data: bytes
+
+
 class Console:
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._head: list[Line] = []
-        self._tail: deque[Line] = deque()
-        self._head_bytes = self._tail_bytes = 0
+        self._head: list[_Block] = []
+        self._marked: list[_Block] = []
+        self._tail: deque[_Block] = deque()
+        self._blocks = self._head_bytes = self._marked_bytes = self._tail_bytes = 0
         self._partial = b""
+        # By pattern: the first match, or how many blocks are known to have none.
+        self._searched: dict[str, Line | int] = {}
         self.dropped_lines = 0
         self.closed = False
 
+    @property
+    def dropped_marked_lines(self) -> bool:
+        return self._marked_bytes > MARKED_BYTES
+
     def feed(self, chunk: bytes) -> None:
         with self._changed:
-            *complete, self._partial = (self._partial + chunk).split(b"\n")
+            whole, newline, self._partial = (self._partial + chunk).rpartition(b"\n")
+            whole += newline
             if len(self._partial) > _LONGEST_LINE:
-                complete.append(self._partial)
-                self._partial = b""
-            for raw in complete:
-                self._add(Line(time.monotonic(), _clean(raw)))
-            self._changed.notify_all()
+                # Never in the midst of what may become a marked line.
+                end = self._partial.find(b"@", -_LONGEST_MARKED_LINE)
+                end = len(self._partial) if end < 0 else end
+                whole, self._partial = whole + self._partial[:end] + b"\n", self._partial[end:]
+            if whole:
+                self._add(_Block(self._blocks, time.monotonic(), whole))
+                self._changed.notify_all()
 
     def close(self) -> None:
         with self._changed:
@@ -49,22 +77,42 @@ class Console:
             self.closed = True
             self._changed.notify_all()
 
-    def _add(self, line: Line) -> None:
+    def _add(self, block: _Block) -> None:
+        self._blocks += 1
         if self._head_bytes < HEAD_BYTES:
-            self._head.append(line)
-            self._head_bytes += len(line.text) + 1
+            self._head.append(block)
+            self._head_bytes += len(block.data)
             return
-        self._tail.append(line)
-        self._tail_bytes += len(line.text) + 1
-        while self._tail_bytes > TAIL_BYTES:
-            self._tail_bytes -= len(self._tail.popleft().text) + 1
-            self.dropped_lines += 1
+        self._tail.append(block)
+        self._tail_bytes += len(block.data)
+        while self._tail_bytes > TAIL_BYTES and len(self._tail) > 1:
+            self._drop(self._tail.popleft())
+
+    def _drop(self, block: _Block) -> None:
+        self._tail_bytes -= len(block.data)
+        self.dropped_lines += block.data.count(b"\n")
+        if b"@" in block.data and not self.dropped_marked_lines:
+            lines = _MARKED_LINE.findall(block.data)
+            self._marked += [_Block(block.number, block.at, b"".join(lines))] if lines else []
+            self._marked_bytes += sum(map(len, lines))
+            self.dropped_lines -= len(lines)
 
     def find(self, pattern: str) -> Line | None:
-        """The first line that matches a regular expression."""
-        search = re.compile(pattern).search
+        """The first line that matches a regular expression. One that begins with the mark costs least."""
         with self._changed:
-            return next((line for line in (*self._head, *self._tail) if search(line.text)), None)
+            known = self._searched.get(pattern, 0)
+            if isinstance(known, Line):
+                return known
+            first, self._searched[pattern] = known, self._blocks
+            newest_first = chain(reversed(self._tail), reversed(self._marked), reversed(self._head))
+            search = re.compile(pattern).search
+            for block in reversed(list(takewhile(lambda block: block.number >= first, newest_first))):
+                if pattern.startswith(MARK) and not (b"@" in block.data and _MARKED_LINE.search(block.data)):
+                    continue
+                for text in filter(search, _clean(block.data).split("\n")[:-1]):
+                    line = self._searched[pattern] = Line(block.at, text)
+                    return line
+            return None
 
     def wait_for(self, pattern: str, timeout: float) -> Line | None:
         """Like `find`, but waits until there is such a line, the output ends, or time is up."""
@@ -82,11 +130,10 @@ class Console:
 
     def text(self) -> str:
         with self._changed:
-            lines = [line.text for line in self._head]
-            if self.dropped_lines:
-                lines.append(f"[{self.dropped_lines} lines left out]")
-            lines += [line.text for line in self._tail]
-            return "\n".join([*lines, _clean(self._partial)])
+            gap = f"[{self.dropped_lines} lines left out]\n".encode() if self.dropped_lines else b""
+            later = (block.data for block in (*self._marked, *self._tail))
+            data = b"".join([*(block.data for block in self._head), gap, *later, self._partial])
+        return _clean(data)
 
     def ending(self, count: int = 12) -> str:
         return "\n".join([line[:200] for line in self.text().splitlines() if line.strip()][-count:])

@@ -15,6 +15,8 @@ from sealbench.hosts.process import Process, outputs_by, with_lifeline
 from sealbench.hosts.speed import Deadline
 from sealbench.model.settings import search_path
 
+_KILL_SECONDS = 2.0
+
 
 def _environment() -> dict[str, str]:
     return os.environ | {"PATH": search_path(), "LC_ALL": "C.UTF-8"}
@@ -25,24 +27,28 @@ class LocalHost(Host):
         began = time.monotonic()
         timed_out = False
         # setpriv has the kernel kill the command should the runner die while it waits.
-        with subprocess.Popen(
+        child = subprocess.Popen(
             ["setpriv", "--pdeathsig", "KILL", "--", *argv],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             env=_environment(),
             start_new_session=True,
-        ) as child:
-            try:
-                stdout, stderr = outputs_by(deadline, child, stdin)
-            except subprocess.TimeoutExpired:
-                timed_out = True
-                _signal_group(child, signal.SIGKILL)
-                stdout, stderr = child.communicate()
-            except BaseException:
-                _interrupt(child)
-                raise
-        status = child.returncode if child.returncode >= 0 else 128 - child.returncode
+        )
+        try:
+            stdout, stderr = outputs_by(deadline, child, stdin)
+        except subprocess.TimeoutExpired:
+            timed_out = True
+            stdout, stderr = _kill(child)
+        except BaseException:
+            _interrupt(child)
+            raise
+        finally:
+            for pipe in filter(None, (child.stdin, child.stdout, child.stderr)):
+                with suppress(BrokenPipeError):
+                    pipe.close()
+        code = -signal.SIGKILL if child.poll() is None else child.returncode
+        status = code if code >= 0 else 128 - code
         return Completed(tuple(argv), status, stdout, stderr, time.monotonic() - began, timed_out)
 
     def spawn(self, argv: Sequence[str], *, remove: str = "") -> Process:
@@ -66,9 +72,18 @@ def _signal_group(child: subprocess.Popen[bytes], number: int) -> None:
         os.killpg(child.pid, number)
 
 
+def _kill(child: subprocess.Popen[bytes]) -> tuple[bytes, bytes]:
+    """What it printed. A process that left its group, or sleeps in the kernel, may never close the pipes."""
+    _signal_group(child, signal.SIGKILL)
+    try:
+        return child.communicate(timeout=_KILL_SECONDS)
+    except subprocess.TimeoutExpired as waiting:
+        return waiting.stdout or b"", waiting.stderr or b""
+
+
 def _interrupt(child: subprocess.Popen[bytes]) -> None:
     """Give a tool such as mmdebstrap a moment to undo its mounts, then end it."""
     _signal_group(child, signal.SIGTERM)
     with suppress(subprocess.TimeoutExpired):
         child.wait(5)
-    _signal_group(child, signal.SIGKILL)
+    _kill(child)

@@ -1,5 +1,6 @@
 """A spawned process, tied to the runner's life, with its output kept as a capped log."""
 
+import fcntl
 import os
 import subprocess
 import threading
@@ -26,6 +27,7 @@ echo "{_PID}$$"
 exec "$@" </dev/null 3<&- 2>&1
 """
 _STOP_TIMEOUT = 60.0
+_PIPE_BYTES, _READ_BYTES = 1 << 20, 1 << 18
 
 
 def with_lifeline(argv: Sequence[str], remove: str, patience: float = 0) -> list[str]:
@@ -77,7 +79,10 @@ class Process:
         self.pid = int(said.rpartition(_PID)[2])
 
     def _read(self, descriptor: int) -> None:
-        while chunk := os.read(descriptor, 1 << 16):
+        # Room for a burst, while this thread waits for its turn. A user's pipes may have used up their share.
+        with suppress(PermissionError):
+            fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        while chunk := os.read(descriptor, _READ_BYTES):
             self.console.feed(chunk)
         self.console.close()
 

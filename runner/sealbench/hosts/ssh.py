@@ -16,6 +16,7 @@ from sealbench.hosts.base import Completed, Host
 from sealbench.hosts.connection import Connection
 from sealbench.hosts.copies import copy_once
 from sealbench.hosts.lifeline import WATCH, Lifeline
+from sealbench.hosts.local import LocalHost
 from sealbench.hosts.process import Process, outputs_by, with_lifeline
 from sealbench.hosts.speed import Deadline
 from sealbench.model.errors import HostError
@@ -65,8 +66,7 @@ class SshHost(Host):
     def login_address(self) -> str:
         """The host's own end of the connection."""
         argv = [*self._connected().ssh("-T"), "printenv SSH_CONNECTION"]
-        done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
-        return "".join(done.stdout.split()[-2:-1])
+        return "".join(LocalHost().run(argv).text.split()[-2:-1])
 
     def lost(self) -> str | None:
         if self._connection and not all(each.is_up for each in (self._connection, *self._further)):

@@ -113,7 +113,7 @@ def _new_trials(source: Source, into: Path, contents: Contents, outcome: ImportO
             "fingerprint": fingerprint,
         }
         changes = {"id": trial_id, "flags": (IMPORTED,), "evidence": "imported", "details": details}
-        trial = trial.model_copy(update=changes)
+        trial = trial.model_copy(update=changes).checked()
         holder = contents.holders.get(fingerprint)
         if trial_id not in contents.ids and _holds_text(into, contents.earlier_text(trial), source.text):
             outcome.warnings.append(

@@ -159,5 +159,9 @@ class Plan(Strict):
         return min(map(min, counts or [self.vcpus, *map(self.vcpus_of, self.overrides)]))
 
     @property
+    def sets_start_timeout(self) -> bool:
+        return bool(self.start_timeout != Plan.model_fields["start_timeout"].default)
+
+    @property
     def most_rounds(self) -> int:
         return self.max_rounds if self.precision else self.rounds

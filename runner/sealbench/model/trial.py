@@ -21,6 +21,8 @@ IMPORTED = "imported"
 CLIENT_BOUND = "client-bound"
 SATURATED = "saturated"
 LIMIT_OUTSIDE_RANGE = "limit-outside-range"
+UNSTEADY = "unsteady"
+UNANSWERED = "unanswered-connections"
 SHARED_CORES = "shared-cores"
 DEBUG = "debug"
 
@@ -28,6 +30,7 @@ DEBUG = "debug"
 PROC, CGROUP, CGROUP_WITHOUT_PEAK = "proc", "cgroup", "cgroup-without-peak"
 
 FORMAT_VERSION = 1
+_LARGEST_FIGURE = 1e30
 
 
 class Stored(BaseModel):
@@ -116,6 +119,17 @@ class Trial(Stored):
     @property
     def valid(self) -> bool:
         return not self.problems
+
+    def checked(self) -> "Trial":
+        """Invalid if it has a figure that nothing measures, and that sums and ratios would overflow on."""
+        for measurement in self.measurements if self.valid else ():
+            for sample in measurement.samples:
+                if sample.value and not 1 / _LARGEST_FIGURE <= abs(sample.value) <= _LARGEST_FIGURE:
+                    problem = (
+                        f"{measurement.scenario}: {sample.metric} is not a usable number: {sample.value:g}"
+                    )
+                    return self.model_copy(update={"problems": (problem,)})
+        return self
 
 
 class Gap(Stored):

@@ -93,8 +93,10 @@ class Availability:
         limit = runtime.connection_limit
         if limit is not None and step.connections > limit:
             return f"it needs {step.connections} connections, and {runtime.name} accepts {limit}"
-        missing_tool = tool_obstacle(step.tool.name, self.builder.settings) if step.tool else None
-        return unmet_need(runtime.lacks, step.scenario.all_needs) or missing_tool
+        return unmet_need(runtime.lacks, step.scenario.all_needs) or self.tool_obstacle(step)
+
+    def tool_obstacle(self, step: Step) -> str | None:
+        return tool_obstacle(step.tool.name, self.builder.settings) if step.tool else None
 
     def left_out(self, cells: Sequence[Cell]) -> dict[Target, str]:
         if not self.plan.skip_absent_tees:
@@ -109,11 +111,11 @@ class Availability:
             if cell.target in left_out:
                 _add(selection.left_out, cell, left_out[cell.target])
                 continue
-            workload, runtime = cell.workload, cell.runtime
+            runtime = cell.runtime
             lost = {step.name: why for step in cell.steps if (why := self.step_obstacle(step, runtime))}
             steps = tuple(step for step in cell.steps if step.name not in lost)
             reason = (
-                self.workload_obstacle(workload, runtime)
+                self.workload_obstacle(cell.workload, runtime)
                 or self.target_obstacle(runtime)
                 or self.route_obstacle(cell)
                 or (None if steps else next(iter(lost.values())))
@@ -128,6 +130,22 @@ class Availability:
                 names = [name for name in lost if lost[name] == why]
                 _add(selection.narrowed, cell, f"scenario {', '.join(names)}: {why}")
         return selection
+
+
+class Buildability(Availability):
+    """The same refusals, without those that concern only the machines of a sweep."""
+
+    def target_obstacle(self, runtime: Runtime) -> str | None:
+        return first_failure(runtime.build_checks())
+
+    def route_obstacle(self, cell: Cell) -> str | None:
+        return None
+
+    def tool_obstacle(self, step: Step) -> str | None:
+        return None
+
+    def left_out(self, cells: Sequence[Cell]) -> dict[Target, str]:
+        return {}
 
 
 def _add(gaps: list[Gap], cell: Cell, reason: str) -> None:

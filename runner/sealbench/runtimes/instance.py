@@ -55,6 +55,8 @@ class Instance(ABC):
     shell: Shell | None = None
     # Why the host's figure for its memory would mislead, if it would.
     hidden_memory = ""
+    # False where a program's exit leaves its guest running, and prints nothing.
+    shows_exit = True
     # CPU time that went into booting before the program itself was started.
     cpu_seconds_before_program = 0.0
 

@@ -32,6 +32,11 @@ class ToolParameters(Strict):
         return 1
 
     @property
+    def is_closed_loop(self) -> bool:
+        """Whether each reply brings the next request at once."""
+        return False
+
+    @property
     def workers(self) -> int:
         """The threads, over all the tool's processes, that make the load."""
         return 1

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from sealbench.model.trial import UNANSWERED, UNSTEADY
 from sealbench.tools.base import Reading
 from sealbench.tools.figures import Figures
 
@@ -17,6 +18,11 @@ RATE_TOLERANCE = 0.05
 # Requests that are due this near a run's end may be unanswered on a healthy server.
 END_OF_RUN_SECONDS = 0.25
 STALL_SHARE = 0.4
+# Even a client with no CPU to spare has a connection waiting for the server for about half of the time.
+LEAST_SHARE_IN_FLIGHT = 0.25
+UNSTEADY_RATIO = 10
+UNSTEADY_VARIATION = 0.6
+_NO_MEAN = "its mean depends on the run's length"
 
 
 def assess(figures: Figures, tool: str) -> Reading:
@@ -27,9 +33,44 @@ def assess(figures: Figures, tool: str) -> Reading:
     overload = (*figures.overload, *_overload(figures))
     if figures.latency_cap and not overload:
         figures.drop_capped_latencies()
+    _flag_unsteady(figures)
+    if not faults and not overload:
+        _flag_unanswered(figures)
     return Reading(
         figures.measurement(tool), (*figures.problems, *faults, *overload), overload, figures.seconds
     )
+
+
+def unsteady(rates: tuple[float, float] | None) -> str | None:
+    if not rates or not rates[1] > UNSTEADY_RATIO * rates[0]:
+        return None
+    return f"the rate ran from under {max(rates[0] / rates[1], 0.001):.1%} of its peak up to the peak: {_NO_MEAN}"
+
+
+def _flag_unsteady(figures: Figures) -> None:
+    note = unsteady(figures.rate_range)
+    if not figures.rate_range and figures.rate_variation > UNSTEADY_VARIATION:
+        note = f"the rate varied by {figures.rate_variation:.0%} during the run: {_NO_MEAN}"
+    if note:
+        figures.flags.append(UNSTEADY)
+        figures.notes.append(note)
+
+
+def _flag_unanswered(figures: Figures) -> None:
+    """The text does not show how busy the client was, which is the other cause."""
+    if not figures.in_flight or not figures.latency_mean:
+        return
+    seen = figures.throughput * figures.latency_mean
+    if seen < LEAST_SHARE_IN_FLIGHT * figures.in_flight:
+        figures.flags.append(UNANSWERED)
+        figures.notes.append(
+            f"{describe_in_flight(seen, figures.in_flight)}: the server left the others unanswered, "
+            "or the client spent its time elsewhere"
+        )
+
+
+def describe_in_flight(seen: float, in_flight: int) -> str:
+    return f"throughput times mean latency accounts for {seen:.1f} of the {in_flight} requests in flight"
 
 
 def lost_keys(hit_rate: float) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import math
 import re
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from sealbench.model.trial import Better, Measurement, Sample, Scalar, Unit
@@ -26,6 +27,12 @@ def slug(text: str) -> str:
     """Text as part of a scenario's name. Different long texts stay different."""
     name = re.sub(r"[^\w.]+", "-", text).strip("-")
     return name if len(name) <= 40 else f"{name[:32]}-{zlib.crc32(text.encode(errors='replace')):08x}"
+
+
+def rate_range(rates: Sequence[float]) -> tuple[float, float] | None:
+    """Of a run's intervals, without the slowest tenth and the fastest twentieth."""
+    ordered = sorted(rate for rate in rates if 0 <= rate < math.inf)
+    return (ordered[len(ordered) // 10], ordered[-1 - len(ordered) // 20]) if len(ordered) > 1 else None
 
 
 @dataclass
@@ -58,6 +65,12 @@ class Figures:
     timeouts: int = 0
     # How long nothing at all was answered, where the tool shows that apart from its latencies.
     silence: float = 0.0
+    # The rates of a slow and of a fast part of the run, where the tool shows its course.
+    rate_range: tuple[float, float] | None = None
+    # Otherwise, the standard deviation of its rates over their mean.
+    rate_variation: float = 0.0
+    # The requests that an imported closed loop had in flight, as far as its text shows.
+    in_flight: int | None = None
     # The longest silence that slow machines explain.
     longest_pause: float = SHORTEST_STALL_SECONDS
     # Whether the longest latency is known to come from a queue that all requests wait in.

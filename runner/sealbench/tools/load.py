@@ -58,6 +58,10 @@ class LoadParameters(ToolParameters):
         return self.connections * int(getattr(self, "pipeline", 1))
 
     @property
+    def is_closed_loop(self) -> bool:
+        return not getattr(self, "rate", None)
+
+    @property
     def even_threads(self) -> int:
         """Tools give each thread as many connections, and would drop the remainder."""
         return max(count for count in self._divisors if count <= self.threads)

@@ -7,21 +7,24 @@ from sealbench.build.cache import Image
 from sealbench.hosts.console import Line
 from sealbench.hosts.usage import Usage
 from sealbench.model.errors import TrialError
+from sealbench.model.trial import CPU_PER_REQUEST, Measurement
 from sealbench.plan.cells import Cell
 from sealbench.plan.steps import Step
-from sealbench.runtimes.instance import Instance
+from sealbench.runtimes.instance import BOOT_PHASES, Instance
 from sealbench.runtimes.launcher import EXIT_LINE
 from sealbench.store.folder import file_name
 from sealbench.tools.base import Reading
 from sealbench.tools.job import BEGIN, END, read_job, read_output
 from sealbench.trial.attempt import Attempt, Neighbour
 from sealbench.trial.counters.window import Window
+from sealbench.trial.idle import IdleWatch
 from sealbench.trial.neighbours import NeighbourRun, with_neighbours
 from sealbench.trial.record import with_samples
-from sealbench.trial.resources import start_times, with_resources
+from sealbench.trial.resources import RESOURCE_METRICS, TIME_TO_READY, start_times, with_resources
 
 _HEALTH_INTERVAL = 1.0
 _LAST_LINES = 0.2
+_RUNNERS_METRICS = (*RESOURCE_METRICS, TIME_TO_READY, *BOOT_PHASES, CPU_PER_REQUEST)
 
 
 def run_job(attempt: Attempt) -> None:
@@ -45,31 +48,48 @@ def _run_step(attempt: Attempt, step: Step, image: Image, prefix: str) -> None:
             window = window or counting.enter_context(prepared)
             window.open()
             instance.program_is_up()
-            end = _end(instance, step)
+            end = _end(instance, step, attempt.testbed.plan.start_timeout)
             window.close()
             window.must_match(begin.at, end.at)
             fault = instance.finish_job()
             total = instance.usage()
             seconds = time.monotonic() - launched
         used = Usage(total.cpu_seconds - instance.cpu_seconds_before_program, total.peak_bytes)
-        others = [_finish(neighbour, attempt.cell, step, launched) for neighbour in attempt.neighbours]
+        others = [_finish(neighbour, attempt, step, launched) for neighbour in attempt.neighbours]
         start_samples = start_times(instance, begin.at) if begin.text and begin is not end else []
         reading = _read(instance, attempt.cell, step, fault)
         findings = instance.findings()
     attempt.record.note(findings, prefix)
     measurement = reading.measurement.model_copy(update={"parameters": attempt.cell.parameters(step)})
-    reading = Reading(with_samples(measurement, [*start_samples, *findings.samples]), reading.problems)
+    taken = {*_RUNNERS_METRICS, *(sample.metric for sample in findings.samples), *window.metrics}
+    measurement = with_samples(_apart_from(taken, measurement), [*start_samples, *findings.samples])
+    reading = Reading(measurement, reading.problems)
     reading = window.added_to(with_resources(reading, attempt.cell, instance, used, seconds))
     attempt.record.add(step.name, with_neighbours(reading, begin.at, end.at, others))
 
 
-def _finish(neighbour: Neighbour, cell: Cell, step: Step, launched: float) -> NeighbourRun:
+def _apart_from(taken: set[str], measurement: Measurement) -> Measurement:
+    """A job's metric must not stand in for the runner's own of that name."""
+    names = {sample.metric for sample in measurement.samples}
+    renamed = {name: f"job_{name}" for name in sorted(names & taken)}
+    for name in renamed:
+        while renamed[name] in names:
+            renamed[name] = f"job_{renamed[name]}"
+    samples = tuple(
+        each.model_copy(update={"metric": renamed.get(each.metric, each.metric)})
+        for each in measurement.samples
+    )
+    notes = (*measurement.notes, *(f"the job's own {old} is stored as {new}" for old, new in renamed.items()))
+    return measurement.model_copy(update={"samples": samples, "notes": notes})
+
+
+def _finish(neighbour: Neighbour, attempt: Attempt, step: Step, launched: float) -> NeighbourRun:
     instance = neighbour.instance
     try:
-        end = _end(instance, step)
+        end = _end(instance, step, attempt.testbed.plan.start_timeout)
     except TrialError as error:
         raise TrialError(f"{neighbour.name}: {error}") from None
-    reading = _read(instance, cell, step, instance.finish_job())
+    reading = _read(instance, attempt.cell, step, instance.finish_job())
     began = launched if step.scenario.output else (instance.console.find(BEGIN) or end).at
     return NeighbourRun(neighbour.name, reading, began, end.at)
 
@@ -78,27 +98,33 @@ def _begin(instance: Instance, step: Step, timeout: float) -> Line:
     """A job that prints a tool's report has no markers: it lasts from its launch to its exit."""
     if step.scenario.output:
         return Line(time.monotonic(), "")
-    return _wait_for(instance, f"{BEGIN}|{END}", timeout, "begin marker")
+    return _wait_for(instance, f"{BEGIN}|{END}", timeout, "begin marker", IdleWatch(instance, timeout))
 
 
-def _end(instance: Instance, step: Step) -> Line:
+def _end(instance: Instance, step: Step, start_timeout: float) -> Line:
     scenario = step.scenario
     if not scenario.output:
         return _wait_for(instance, END, scenario.timeout, "end marker")
     pattern = "|".join(filter(None, (scenario.last_line, EXIT_LINE)))
-    return _wait_for(instance, pattern, scenario.timeout, "last line")
+    return _wait_for(instance, pattern, scenario.timeout, "last line", IdleWatch(instance, start_timeout))
 
 
 def _read(instance: Instance, cell: Cell, step: Step, fault: str | None) -> Reading:
     text, tool = instance.console.text(), step.scenario.output
     reading = read_output(text, tool, cell.parameters(step)) if tool else read_job(text)
+    if instance.console.dropped_lines if tool else instance.console.dropped_marked_lines:
+        return Reading(
+            reading.measurement, ("the job printed more results than are kept: print under 2 MiB",)
+        )
     # A tool explains its failure in its own words.
     if fault and tool:
         return Reading(reading.measurement, (f"{fault}:\n{instance.console.ending(4)}", *reading.problems))
     return Reading(reading.measurement, reading.problems or ((fault,) if fault else ()))
 
 
-def _wait_for(instance: Instance, pattern: str, timeout: float, what: str) -> Line:
+def _wait_for(
+    instance: Instance, pattern: str, timeout: float, what: str, idle: IdleWatch | None = None
+) -> Line:
     # A guest can be much slower than its host, and where it has a shell it can be timed.
     began, deadline = time.monotonic(), (instance.shell or instance.host).deadline(timeout)
     while not (line := instance.console.wait_for(pattern, min(_HEALTH_INTERVAL, deadline.left))):
@@ -107,6 +133,8 @@ def _wait_for(instance: Instance, pattern: str, timeout: float, what: str) -> Li
             if line := instance.console.wait_for(pattern, instance.host.patience(_LAST_LINES)):
                 break
             raise TrialError(f"{failure} before the job's {what}")
+        if idle:
+            idle.check()
         if deadline.passed() and not instance.console.find(pattern):
             raise TrialError(f"the job printed no {what} in {time.monotonic() - began:.0f} s")
     return line

@@ -12,11 +12,14 @@ from sealbench.hosts.network import Namespace
 from sealbench.model.errors import HostError, SealbenchError, TrialError
 from sealbench.model.workload import Probe, Server
 from sealbench.runtimes.instance import Instance
+from sealbench.trial.idle import IdleWatch
 
 _NOT_LISTENING = 3
 _REPLY_SECONDS = 20.0
-# A server may answer wrongly while it loads, but not for long.
+# A wrong reply that does not say that the server is starting is most likely a mistake in its files.
 _WRONG_REPLY_GRACE = 3.0
+_STILL_STARTING = re.compile(rb"\A(?:HTTP/\S+ (?:5..|408|425|429)|-(?:LOADING|BUSY|TRYAGAIN|\w+DOWN)|\Z)")
+_RETRY_SECONDS = 0.05
 _HEADER_ROOM = 1 << 16
 _LARGEST_REPLY = 1 << 30
 
@@ -150,24 +153,35 @@ class Prober:
             raise TrialError(f"at {path}, the server's reply has an empty body")
         return sizes.pop() if len(sizes) == 1 else None
 
-    def wait_until_ready(self, question: ProbeRequest, instance: Instance, deadline: float) -> None:
+    def wait_until_ready(
+        self, question: ProbeRequest, instance: Instance, deadline: float, *, patient: bool = False
+    ) -> None:
+        """With `patient`, even a plainly wrong reply is waited out until the deadline."""
+        idle = IdleWatch(instance, deadline - instance.started)
         while question.ready and not instance.console.wait_for(re.escape(question.ready), 0.25):
             if failure := instance.failure():
                 raise TrialError(failure)
+            idle.check()
             if time.monotonic() > deadline:
                 raise TrialError(f"it did not print {question.ready!r} in time")
-        if not question.request:
-            return
-        fault: str | None = (
-            f"nothing listened on port {self.port} in time: raise start_timeout if it is just slow"
-        )
-        while time.monotonic() < deadline:
+        if question.request:
+            self._wait_for_reply(question, instance, deadline, idle, patient)
+
+    def _wait_for_reply(
+        self, question: ProbeRequest, instance: Instance, deadline: float, idle: IdleWatch, patient: bool
+    ) -> None:
+        fault: str | None = f"nothing listened on port {self.port} in time"
+        given_up = deadline
+        while time.monotonic() < given_up:
             reply = self._ask(question, connect_seconds=0.25)
-            if reply is not None:
-                fault = question.fault(reply)
-                if fault is None:
-                    return
-                deadline = min(deadline, time.monotonic() + instance.host.patience(_WRONG_REPLY_GRACE))
+            if reply is not None and (fault := question.fault(reply)) is None:
+                return
             if failure := instance.failure():
                 raise TrialError(failure)
-        raise TrialError(str(fault))
+            if reply is None:
+                idle.check()
+                continue
+            grace_ends = min(given_up, time.monotonic() + instance.host.patience(_WRONG_REPLY_GRACE))
+            given_up = deadline if patient or _STILL_STARTING.match(reply) else grace_ends
+            time.sleep(_RETRY_SECONDS)
+        raise TrialError(f"{fault}: raise start_timeout if it is just slow")

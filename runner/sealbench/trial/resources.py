@@ -11,19 +11,22 @@ from sealbench.runtimes.instance import Instance
 from sealbench.tools.base import Reading
 from sealbench.trial.record import with_samples
 
-_METRICS = ("cpu_time", "cpu_use", "peak_memory")
+RESOURCE_METRICS = ("cpu_time", "cpu_use", "peak_memory")
+TIME_TO_READY = "time_to_ready"
 
 
 def start_times(instance: Instance, ready_at: float) -> list[Sample]:
     """time_to_ready and its phases."""
-    seconds = {"time_to_ready": ready_at - instance.started} | instance.boot_phases(ready_at)
+    seconds = {TIME_TO_READY: ready_at - instance.started} | instance.boot_phases(ready_at)
     return [Sample(metric=metric, unit="s", value=value, better="lower") for metric, value in seconds.items()]
 
 
 def with_resources(reading: Reading, cell: Cell, instance: Instance, used: Usage, seconds: float) -> Reading:
     """`used` holds the window's CPU time and the peak since the start."""
     if not used.is_known:
-        return _without(reading, _METRICS, "the target had ended before the host could read what it used")
+        return _without(
+            reading, RESOURCE_METRICS, "the target had ended before the host could read what it used"
+        )
     # A run of fixed length gets no better by using less CPU, so these two have no direction.
     samples = [
         Sample(metric="cpu_time", unit="s", value=used.cpu_seconds),

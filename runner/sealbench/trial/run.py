@@ -64,7 +64,7 @@ def run_trial(testbed: Testbed, packaged: Packaged, slot: Slot, client_size: Cli
         evidence=findings.evidence,
         trusted_code=packaged.trusted_code,
         details=findings.details,
-    )
+    ).checked()
 
 
 def _run_scenarios(attempt: Attempt) -> None:

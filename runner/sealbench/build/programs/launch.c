@@ -1,5 +1,5 @@
-/* Start a program the same way on a host and inside every Linux guest: in a process namespace of
- * its own, confined to a read-only root, as nobody, with only the given environment.
+/* Start a program the same way on a host and inside every Linux guest: in process and IPC
+ * namespaces of its own, confined to a read-only root, as nobody, with only the given environment.
  *
  *   launch [--root DIR] [--overlay DIR] [--scratch DIR] [--memory BYTES] [--cgroup DIR]
  *          [--env K=V]... -- PROGRAM [ARG]...
@@ -8,7 +8,9 @@
  *   @sealbench exit STATUS CPU_SECONDS PEAK_BYTES
  */
 #define _GNU_SOURCE
+#include <dirent.h>
 #include <err.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <getopt.h>
 #include <grp.h>
@@ -29,6 +31,7 @@
 #include <unistd.h>
 
 enum { NOBODY = 65534, OPEN_FILES = 65536, CANNOT_START = 125, CANNOT_EXECUTE = 127 };
+enum { SAMPLE_NANOSECONDS = 50000000, SAMPLES_BETWEEN_EXACT = 20 };
 
 struct request {
     const char *root, *overlay, *scratch, *cgroup;
@@ -140,7 +143,12 @@ static void execute(const struct request *request)
     err(CANNOT_EXECUTE, "%s", request->command[0]);
 }
 
-/* Reap children until `child` ends, and give its status as a shell would. */
+static int as_a_shell_would(int status)
+{
+    return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
+/* Reap children until `child` ends, and give its status. */
 static int wait_for(pid_t child)
 {
     int status;
@@ -148,7 +156,72 @@ static int wait_for(pid_t child)
     do
         must(ended = wait(&status), "wait");
     while (ended != child);
-    return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+    return as_a_shell_would(status);
+}
+
+/* A field of a process's file in /proc, in bytes. 0 once the process has gone. */
+static long long kilobytes_in(const char *pid, const char *name, const char *field)
+{
+    char path[PATH_MAX], line[256];
+    long long kilobytes = 0;
+    snprintf(path, sizeof path, "/proc/%s/%s", pid, name);
+    FILE *file = fopen(path, "r");
+    while (file && fgets(line, sizeof line, file) && sscanf(line, field, &kilobytes) != 1)
+        continue;
+    if (file)
+        fclose(file);
+    return kilobytes * 1024;
+}
+
+/* The sum over the program's processes; 0 while there is only one, whose peak the kernel keeps. */
+static long long sum_over_processes(const char *name, const char *field)
+{
+    DIR *processes = opendir("/proc");
+    long long sum = 0;
+    int count = 0;
+    for (int summing = 0; processes && summing < 2 && (!summing || count > 1); summing++) {
+        rewinddir(processes);
+        for (struct dirent *entry; (entry = readdir(processes));)
+            if (atoi(entry->d_name) > 1) {
+                count++;
+                sum += summing ? kilobytes_in(entry->d_name, name, field) : 0;
+            }
+    }
+    if (processes)
+        closedir(processes);
+    return sum;
+}
+
+/* Like wait_for, where no cgroup adds up the processes' memory. Shared pages count once. */
+static int wait_and_sample(pid_t child, long long *peak)
+{
+    if (unshare(CLONE_NEWNS) || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL)
+        || mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL))
+        err(CANNOT_START, "cannot watch the program's processes");
+    /* So that the scheduler can wake this process away from the program's cores. */
+    cpu_set_t cpus[8];
+    memset(cpus, 0xff, sizeof cpus);
+    sched_setaffinity(0, sizeof cpus, cpus);
+    sigset_t ended;
+    sigemptyset(&ended);
+    sigaddset(&ended, SIGCHLD);
+    sigprocmask(SIG_BLOCK, &ended, NULL);
+    long long resident_before = 0;
+    for (int status, since_exact = 0;; since_exact++) {
+        for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
+            if (pid == child)
+                return as_a_shell_would(status);
+        if (sigtimedwait(&ended, NULL, &(struct timespec){0, SAMPLE_NANOSECONDS}) > 0)
+            continue;
+        /* The exact figure walks page tables, so it is read only when it may have risen, or seldom. */
+        long long resident = sum_over_processes("status", "VmRSS: %lld");
+        if (resident > *peak && (resident > resident_before * 1.03 || since_exact >= SAMPLES_BETWEEN_EXACT)) {
+            long long exact = sum_over_processes("smaps_rollup", "Pss: %lld");
+            *peak = exact > *peak ? exact : *peak;
+            resident_before = resident;
+            since_exact = 0;
+        }
+    }
 }
 
 /* Born in the cgroup, since moving a process there can take many times as long as starting it. */
@@ -180,7 +253,8 @@ static int supervise(const struct request *request)
     must(program, "fork");
     if (program == 0)
         execute(request);
-    int status = wait_for(program);
+    long long peak = 0;
+    int status = request->memory && !request->cgroup ? wait_and_sample(program, &peak) : wait_for(program);
     /* What the program left behind in the namespace counts only once it has been reaped. */
     kill(-1, SIGKILL);
     while (wait(NULL) > 0)
@@ -190,7 +264,8 @@ static int supervise(const struct request *request)
     must(getrusage(RUSAGE_CHILDREN, &used), "getrusage");
     double cpu = used.ru_utime.tv_sec + used.ru_stime.tv_sec;
     cpu += (used.ru_utime.tv_usec + used.ru_stime.tv_usec) / 1e6;
-    fprintf(stderr, "\n@sealbench exit %d %.6f %ld\n", status, cpu, used.ru_maxrss * 1024);
+    peak = used.ru_maxrss * 1024 > peak ? used.ru_maxrss * 1024 : peak;
+    fprintf(stderr, "\n@sealbench exit %d %.6f %lld\n", status, cpu, peak);
     return status;
 }
 
@@ -223,6 +298,9 @@ int main(int argc, char **argv)
 {
     struct request request = parse(argc, argv);
     must(unshare(CLONE_NEWPID), "cannot make a process namespace");
+    /* Shared memory and queues outlive their processes. A kernel that lacks them says EINVAL. */
+    if (unshare(CLONE_NEWIPC) < 0 && errno != EINVAL)
+        err(CANNOT_START, "cannot make an IPC namespace");
     pid_t supervisor = fork();
     must(supervisor, "fork");
     return supervisor == 0 ? supervise(&request) : wait_for(supervisor);

@@ -2,7 +2,7 @@
  *
  *   probe ADDRESS PORT CONNECT_SECONDS REPLY_SECONDS REPLY_BYTES
  *
- * It reads until the server closes, REPLY_BYTES have come, or time is up.
+ * It reads until the server closes, REPLY_BYTES or a whole HTTP reply have come, or time is up.
  * Exit status: 0 it connected; 3 nothing accepted the connection in time.
  */
 #include <arpa/inet.h>
@@ -11,6 +11,8 @@
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <strings.h>
 #include <sys/socket.h>
 #include <time.h>
 #include <unistd.h>
@@ -61,6 +63,76 @@ static int connect_by(const struct sockaddr_in *server, double deadline)
     return -1;
 }
 
+static struct {
+    int connection;
+    double deadline;
+    long long room;
+    char data[1 << 16], *next, *end;
+} reply;
+
+/* The reply's next byte, or EOF. All that arrives goes to standard output. */
+static int next_byte(void)
+{
+    if (reply.next == reply.end) {
+        int may_come = reply.room > 0 && is_ready(reply.connection, POLLIN, reply.deadline);
+        ssize_t count = may_come ? read(reply.connection, reply.data, sizeof reply.data) : 0;
+        if (count <= 0)
+            return EOF;
+        fwrite(reply.data, 1, count, stdout);
+        reply.room -= count;
+        reply.next = reply.data;
+        reply.end = reply.data + count;
+    }
+    return (unsigned char)*reply.next++;
+}
+
+/* The start of the next line. Empty at the reply's end. */
+static const char *next_line(void)
+{
+    static char line[128];
+    size_t length = 0;
+    for (int byte; (byte = next_byte()) != EOF && byte != '\n';)
+        if (byte != '\r' && length < sizeof line - 1)
+            line[length++] = byte;
+    line[length] = 0;
+    return line;
+}
+
+static void pass(long long bytes)
+{
+    while (bytes-- > 0 && next_byte() != EOF)
+        continue;
+}
+
+/* Whether the reply has said where it ends, and has been read up to there. */
+static int read_http(void)
+{
+    int status = 0, chunked = 0;
+    long long length = -1;
+    while (status < 200) {
+        if (sscanf(next_line(), "HTTP/1.%*d %d", &status) != 1)
+            return 0;
+        for (const char *line; *(line = next_line());) {
+            if (!strncasecmp(line, "Content-Length:", 15))
+                length = atoll(line + 15);
+            chunked |= !strncasecmp(line, "Transfer-Encoding:", 18) && strstr(line, "hunked");
+        }
+    }
+    if (status == 204 || status == 304)
+        return 1;
+    if (!chunked) {
+        pass(length);
+        return length >= 0;
+    }
+    while ((length = strtoll(next_line(), NULL, 16)) > 0) {
+        pass(length);
+        next_line();
+    }
+    while (*next_line())
+        continue;
+    return 1;
+}
+
 int main(int argc, char **argv)
 {
     struct sockaddr_in server = {.sin_family = AF_INET};
@@ -69,7 +141,7 @@ int main(int argc, char **argv)
     server.sin_port = htons(atoi(argv[2]));
 
     static char buffer[1 << 16];
-    size_t request_bytes = fread(buffer, 1, sizeof buffer, stdin);
+    size_t request_bytes = fread(buffer, 1, sizeof buffer - 1, stdin);
     int connection = connect_by(&server, now() + atof(argv[3]));
     if (connection < 0)
         return NOT_LISTENING;
@@ -79,10 +151,11 @@ int main(int argc, char **argv)
     for (size_t sent = 0; sent < request_bytes && is_ready(connection, POLLOUT, deadline); sent += count)
         if ((count = send(connection, buffer + sent, request_bytes - sent, MSG_NOSIGNAL)) < 0)
             return 0;
-    for (long long left = atoll(argv[5]); left > 0 && is_ready(connection, POLLIN, deadline); left -= count) {
-        if ((count = read(connection, buffer, sizeof buffer)) <= 0)
-            break;
-        fwrite(buffer, 1, count, stdout);
-    }
+    reply.connection = connection;
+    reply.deadline = deadline;
+    reply.room = atoll(argv[5]);
+    if (!strstr(buffer, " HTTP/1.1\r\n") || !read_http())
+        while (next_byte() != EOF)
+            continue;
     return 0;
 }

@@ -2,13 +2,12 @@
 
 import os
 import tarfile
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from sealbench.build.builder import Builder
 from sealbench.build.cache import Entry, Manifest, link_or_copy
-from sealbench.build.commands import build_command
+from sealbench.build.commands import build_command, temporary_folder
 from sealbench.build.compiler import launch_and_probe
 from sealbench.build.debian import ARCHITECTURE, Package, describe
 from sealbench.build.digests import folder_digest, walk
@@ -65,8 +64,8 @@ def installed_system(builder: Builder, spec: SystemSpec, purpose: str) -> Entry:
 
     def build(entry: Path) -> Manifest:
         # Outside the cache, because mmdebstrap reads it under another user id.
-        with tempfile.TemporaryDirectory() as repository:
-            _write_repository(builder, packages, Path(repository))
+        with temporary_folder() as repository:
+            _write_repository(builder, packages, repository)
             source = f"deb [trusted=yes] copy://{repository} ./"
             # Mounts that mmdebstrap makes as root end with it, however it ends.
             private = ["unshare", "--mount"] if os.geteuid() == 0 else []

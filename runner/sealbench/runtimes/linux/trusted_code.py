@@ -1,14 +1,13 @@
 """The executable bytes that a Linux guest adds to its workload: kernel, system and agent."""
 
 import re
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from sealbench.build.builder import Builder
 from sealbench.build.cache import Cache, Entry
 from sealbench.build.code_formats import linux_code, program_code
-from sealbench.build.commands import BUILD_TIMEOUT, build_command
+from sealbench.build.commands import BUILD_TIMEOUT, build_command, temporary_folder
 from sealbench.build.compiler import launch_and_probe
 from sealbench.build.digests import file_digest, walk
 from sealbench.build.elf import ELF_MAGIC
@@ -62,7 +61,7 @@ def disk_code(builder: Builder, kernel: Kernel, image: Entry) -> dict[str, int]:
 
 
 def _measure_disk(disk: Path, agent_packages: Iterable[str]) -> dict[str, int]:
-    with tempfile.TemporaryDirectory() as scratch:
+    with temporary_folder() as scratch:
         tree = Path(scratch).resolve()
         _unpack_disk(disk, tree)
         programs = set(_programs(tree))

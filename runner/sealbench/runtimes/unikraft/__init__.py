@@ -54,6 +54,7 @@ _CAUSES = {
 
 
 class UnikraftInstance(GuestInstance):
+    shows_exit = False
     # Set by Unikraft.start.
     command_line = ""
 

@@ -63,7 +63,7 @@ class Iperf3(CheckedTool[Iperf3Parameters]):
 def _invocation(endpoint: Endpoint, parameters: Iperf3Parameters, seconds: float) -> Invocation:
     argv = (
         *("/usr/bin/iperf3", f"--client={endpoint.address}", f"--port={endpoint.port}"),
-        *("--json", "--interval=0", f"--time={seconds:.0f}", f"--parallel={parameters.streams}"),
+        *("--json", "--interval=1", f"--time={seconds:.0f}", f"--parallel={parameters.streams}"),
         f"--length={parameters.message_size or _USUAL_SIZES[parameters.protocol]}",
         *(("--udp", "--bitrate=0") if parameters.protocol == "udp" else ()),
         *(("--reverse",) if parameters.direction == "send" else ()),

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from sealbench.model.trial import Scalar
+from sealbench.model.trial import UNSTEADY, Scalar
 from sealbench.tools.base import Reading, Run
+from sealbench.tools.checks import unsteady
 from sealbench.tools.embedded_json import number, objects_and_text, section
-from sealbench.tools.figures import UnreadableError
+from sealbench.tools.figures import UnreadableError, rate_range
 from sealbench.tools.iperf3.text import ERROR, text_reports
 from sealbench.tools.pasted import CommandSyntax, Pasted
 from sealbench.tools.reports import ScenarioReport, named
@@ -39,6 +40,7 @@ COMMAND = CommandSyntax(
 def read_iperf3(text: str) -> list[Run]:
     runs: list[Run] = []
     for pasted in COMMAND.split(text):
+        # Listed first, because later text completes a document.
         documents = list(_documents(pasted.text))
         runs += [_run(document, pasted, len(documents)) for document in documents]
     return runs
@@ -61,6 +63,8 @@ def _documents(text: str) -> Iterator[dict[str, Any]]:
             yield (last := part)
         elif part.get("event") == "start" or (part.get("event") == "error" and not last):
             yield (last := {part["event"]: part.get("data")})
+        elif part.get("event") == "interval":
+            last.setdefault("intervals", []).append(part.get("data"))
         elif part.get("event") in ("end", "error"):
             last.setdefault(part["event"], part.get("data"))
 
@@ -106,6 +110,16 @@ def _read(document: dict[str, Any], end: dict[str, Any], report: ScenarioReport)
     if not end:
         raise UnreadableError("the report is cut short: it has no totals")
     (_datagrams if report.scenario.startswith("udp") else _stream)(end, report)
+    intervals = document.get("intervals")
+    sums = (
+        [section(each, "sum") for each in intervals if isinstance(each, dict)]
+        if isinstance(intervals, list)
+        else []
+    )
+    rates = [number(each, "bits_per_second") for each in sums if each and not each.get("omitted")]
+    if note := unsteady(rate_range(rates[:-1])):
+        report.flags.append(UNSTEADY)
+        report.notes.append(note)
     intended = section(section(document, "start"), "test_start").get("duration")
     if isinstance(intended, int) and (report.seconds or 0) < 0.9 * intended:
         report.problems.append(f"the run ended after {report.seconds:.3g} s of {intended} s")

@@ -12,11 +12,13 @@ ERROR = re.compile(r"iperf3: (?:error|interrupt) - (?!the server has terminated\
 # Lines may begin with a time or a title.
 _START = r"Connecting to host \S+, port \d+|Accepted connection from \S+, port \d+"
 _NO_START = r"iperf3: error - (?:unable to connect|the server is busy)"
-_TOTAL = re.compile(
+_ROW = (
     rf"\[ *(?P<stream>\d+|SUM)\](?:\[(?P<role>[TR]X-[CS])\])? +{NUMBER}-(?P<seconds>{NUMBER}) +sec"
     rf" +(?P<amount>{NUMBER}) (?P<multiple>[KMGT]?)Bytes +(?P<rate>{NUMBER}) (?P<prefix>[KMGT]?)"
-    r"(?P<unit>bits|Bytes)/sec(?P<rest>.{0,80}?)(?P<side>sender|receiver)"
+    r"(?P<unit>bits|Bytes)/sec"
 )
+_TOTAL = re.compile(_ROW + r"(?P<rest>.{0,80}?)(?P<side>sender|receiver)")
+_INTERVAL = re.compile(_ROW + r"(?P<rest>)(?!.*(?:sender|receiver|omitted))")
 _DATAGRAMS = re.compile(rf"({NUMBER}) ms +({COUNT})/ *({COUNT})")
 _PORTS = re.compile(r"local \S+ port (\d+) connected to \S+ port (\d+)")
 # Powers of two, and what fills an Ethernet or a jumbo frame.
@@ -64,7 +66,14 @@ def _report(text: str) -> dict[str, Any]:
         rf"streams, ({COUNT}) byte blocks, omitting \d+ seconds(?:, ({COUNT}) second)?", text
     ):
         settings |= {"blksize": int(stated[1]), "duration": stated[2] and int(stated[2])}
-    return {"start": {"test_start": settings}, "end": end, "apparent_size": _datagram_size(rows)}
+    lines = [row for row in _INTERVAL.finditer(text) if (row["stream"] == "SUM") == (streams > 1)]
+    intervals = [{"sum": _total(row)} for row in lines if row["role"] not in ("RX-C", "TX-S")]
+    return {
+        "start": {"test_start": settings},
+        "intervals": intervals,
+        "end": end,
+        "apparent_size": _datagram_size(rows),
+    }
 
 
 def _total(row: re.Match[str]) -> dict[str, float]:

@@ -8,7 +8,7 @@ from typing import Any
 from sealbench.tools.base import Run
 from sealbench.tools.checks import assess
 from sealbench.tools.embedded_json import count, json_objects, number, section
-from sealbench.tools.figures import COUNT, NUMBER, Figures, UnreadableError
+from sealbench.tools.figures import COUNT, NUMBER, Figures, UnreadableError, rate_range
 from sealbench.tools.memtier.settings import COMMAND, apparent_ratio, configured_load, name_scenario
 from sealbench.tools.pasted import setting
 
@@ -47,6 +47,9 @@ def read_memtier(text: str) -> list[Run]:
         found += [Figures.failed(f"the run failed: {cause}") for cause in causes]
     for figures in found:
         name_scenario(figures)
+        load = [figures.parameters.get("connections", 0), figures.parameters.get("pipeline", 1)]
+        if not figures.offered:
+            figures.in_flight = math.prod(each for each in load if isinstance(each, int))
     return [(assess(figures, "memtier_benchmark"),) for figures in found]
 
 
@@ -176,6 +179,12 @@ def _read_preamble(text: str, figures: Figures, alone: bool) -> None:
         figures.parameters["connections"] = connections
     figures.intended_seconds = last(rf"^({COUNT}) +Seconds$") or None
     progress = re.findall(rf"^\[RUN #1 .{{0,60}}: +({COUNT}) ops, +\d+ \(avg: +({COUNT})\)", text, re.M)
+    # Only while all its threads run: with a count of requests, some connections finish early.
+    lines = re.findall(
+        rf"^\[RUN #1 .{{0,30}}\] +({COUNT}) threads.{{0,30}} ops, +({COUNT}) \(avg", text, re.M
+    )
+    if alone and lines:
+        figures.rate_range = rate_range([int(rate) for threads, rate in lines[:-1] if threads == lines[0][0]])
     if alone and progress and 0 < figures.throughput < math.inf:
         _check_against_progress(figures, *map(int, progress[-1]))
         for amount, prefix in re.findall(rf"\(avg: +({NUMBER})([KMG])B/sec\)", text)[-1:]:
@@ -212,6 +221,9 @@ def _from_json(report: dict[str, Any]) -> Iterator[Figures]:
             if re.fullmatch(r"p\d{1,3}(\.\d+)?", key):
                 figures.percentiles[float(key[1:])] = number(totals, "Percentile Latencies", key) / 1e3
         _drop_empty_histogram(figures)
+        # The last second is only begun.
+        seconds = [name for name in section(totals, "Time-Serie") if name.isdigit()][:-1]
+        figures.rate_range = rate_range([number(totals, "Time-Serie", name, "Count") for name in seconds])
         if runtime := section(stats, "Runtime"):
             figures.seconds = number(runtime, "Total duration") / 1e3 or None
             if str(runtime.get("Interrupted")).lower() == "true":

@@ -1,15 +1,16 @@
 """What redis-benchmark prints: in full, with -q, or as CSV, from version 2 to 8."""
 
+import math
 import re
 from bisect import bisect
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from sealbench.model.trial import Scalar
 from sealbench.tools.base import Reading, Run
 from sealbench.tools.checks import assess
 from sealbench.tools.delimited import Table, find_table
-from sealbench.tools.figures import COUNT, NUMBER, Figures, UnreadableError, slug
+from sealbench.tools.figures import COUNT, NUMBER, Figures, UnreadableError, rate_range, slug
 from sealbench.tools.pasted import CommandSyntax, Pasted
 
 LATENCY_CAP_SECONDS = 3.0
@@ -56,6 +57,8 @@ def read_redis_benchmark(text: str) -> list[Run]:
 def _reading(figures: Figures, pasted: Pasted, runs: int) -> Reading:
     known = pasted.settings(runs, figures.parameters) | figures.parameters
     figures.parameters = {key: known[key] for key in (*_DEFAULTS, *sorted(known)) if key in known}
+    load = [figures.parameters.get(key, default) for key, default in (("connections", 0), ("pipeline", 1))]
+    figures.in_flight = math.prod(each for each in load if isinstance(each, int))
     figures.name_after(figures.name or "redis-benchmark", **_DEFAULTS)
     return assess(figures, "redis-benchmark")
 
@@ -76,14 +79,20 @@ def read_tests(text: str, pasted: Pasted | None = None) -> list[Figures]:
         )
     if table and not tests and not any(map(_ERROR.search, lines)):
         raise UnreadableError("it has a header and no rows, as after a misspelt -t or an error reply")
-    for figures in tests.values():
+    for (start, _), (end, figures) in pairwise([(0, Figures(0)), *tests.items()]):
+        figures.rate_range = rate_range(_progress("\n".join(lines[start:end])))
         if (figures.latency_max or 0) >= LATENCY_CAP_SECONDS:
             figures.latency_cap = LATENCY_CAP_SECONDS
     return _with_errors(tests, lines, command, is_own=bool(tests or table or command))
 
 
+def _progress(text: str) -> list[float]:
+    """The rates that the tool prints four times a second. The first is that of no time at all."""
+    pattern = rf"rps=({NUMBER}) \(overall: (?!0\.0\)|-?nan|inf)"
+    return [float(rate) for rate in re.findall(pattern, text)]
+
+
 def longest_silence(text: str) -> float:
-    """From the progress that the tool prints four times a second."""
     rates = re.findall(rf"rps=({NUMBER}) \(overall", text)
     idle = (len(list(same)) for is_zero, same in groupby(rates, lambda rate: float(rate) == 0) if is_zero)
     return _PROGRESS_SECONDS * max(idle, default=0)

@@ -10,6 +10,9 @@ from sealbench.tools.figures import COUNT, Figures
 from sealbench.tools.load import START_SECONDS, HttpParameters, TimedTool
 from sealbench.tools.wrk.report import read_report, read_wrk
 
+# One reply in one of the intervals over which wrk takes a rate.
+_SLOWEST_RATE = 10
+
 
 class WrkParameters(HttpParameters):
     pipeline: Count = 1
@@ -39,6 +42,8 @@ class Wrk(TimedTool[WrkParameters]):
         # Printed by clients/wrk/report.lua.
         for rank, microseconds in re.findall(rf"^percentile (\d+\.\d+) ({COUNT})$", done.text, re.M):
             figures.percentiles[float(rank)] = int(microseconds) / 1e6
+        if rates := re.search(rf"^rates ({COUNT}) ({COUNT})$", done.text, re.M):
+            figures.rate_range = (max(int(rates[1]), _SLOWEST_RATE), int(rates[2]))
         return figures
 
 

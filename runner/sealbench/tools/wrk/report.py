@@ -16,6 +16,8 @@ _BYTES = {prefix: 1024.0**power for power, prefix in enumerate(("", "K", "M", "G
 MULTIPLES = {"": 1.0, "k": 1e3, "M": 1e6, "G": 1e9}
 # wrk notes each thread's rate this often, but only for intervals in which a reply came.
 _RATE_INTERVAL_SECONDS = 0.1
+# At a lower rate an interval holds so few replies that their count varies by chance.
+_STEADY_COUNTS_FROM = 100
 
 _START = re.compile(r"Running +(\S{1,20}) +test +@ +(\S+)")
 _TOTALS = re.compile(rf"(?<!\d)({COUNT}) +requests +in +(\S+), +({NUMBER})([KMGTP]?)B +read")
@@ -32,8 +34,12 @@ COMMAND = CommandSyntax(
 
 
 def read_wrk(text: str) -> list[Run]:
-    reports = pasted_reports(text, paced=False)
-    return [(assess(read_report(report, settings), "wrk"),) for report, settings in reports]
+    runs: list[Run] = []
+    for report, settings in pasted_reports(text, paced=False):
+        figures = read_report(report, settings)
+        figures.in_flight = int(figures.parameters.get("connections", 0)) if figures.ran else None
+        runs.append((assess(figures, "wrk"),))
+    return runs
 
 
 def pasted_reports(text: str, paced: bool) -> Iterator[tuple[str, dict[str, Scalar]]]:
@@ -106,6 +112,9 @@ def _read_figures(text: str) -> Figures:
     for rank, value in re.findall(r"^[ \t]*(\d{1,3}(?:\.\d+)?)% +(\S+)[ \t]*$", first_table, re.M):
         figures.percentiles[float(rank)] = seconds(value)
     figures.silence = _silence(text, figures)
+    if rates := re.search(rf"Req/Sec +({NUMBER})([kMG]?) +({NUMBER})([kMG]?)", text):
+        mean, deviation = (float(rates[at]) * MULTIPLES[rates[at + 1]] for at in (1, 3))
+        figures.rate_variation = deviation / mean if mean >= _STEADY_COUNTS_FROM else 0.0
     return figures
 
 

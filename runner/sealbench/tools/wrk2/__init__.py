@@ -45,6 +45,7 @@ class Wrk2(LoadTool[OpenLoopParameters]):
             figures = read_report(done.text)
             # Measured against a schedule that was never meant to be kept.
             figures.latency_mean, figures.latency_max, figures.percentiles = None, None, {}
+            figures.rate_variation = 0.0
         figures.intended_seconds = _length(parameters)
         return figures
 

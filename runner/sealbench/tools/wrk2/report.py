@@ -32,7 +32,8 @@ def read_paced_report(
 ) -> Figures:
     """The report of wrk2, which was asked for `rate` where that is known."""
     figures = read_report(text, settings)
-    figures.corrected, figures.silence = True, 0.0
+    # Its rates are those of intervals of a few milliseconds, and a collapse shows as a missed rate.
+    figures.corrected, figures.silence, figures.rate_variation = True, 0.0, 0.0
     spectrum = text.partition("Uncorrected Latency")[0].partition("Detailed Percentile spectrum")[2]
     for milliseconds, share in re.findall(rf"^ *({NUMBER}) +([01]\.\d+) +\d+ +\S+ *$", spectrum, re.M):
         figures.percentiles.setdefault(round(100 * float(share), 4), float(milliseconds) / 1e3)

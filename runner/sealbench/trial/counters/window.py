@@ -68,6 +68,13 @@ class Window:
                 self._counters.remove(counter)
                 self._tallies.append(Tally(absent=dict.fromkeys(counter.metrics, str(error))))
 
+    @property
+    def metrics(self) -> set[str]:
+        """Those that `added_to` may give."""
+        counted = [sample.metric for tally in self._tallies for sample in (*tally.totals, *tally.peaks)]
+        names = {*counted, *(metric for tally in self._tallies for metric in tally.absent)}
+        return names | {f"{name}_per_request" for name in names}
+
     def added_to(self, reading: Reading) -> Reading:
         # The first sample is the headline, which no counter is.
         if not reading.measurement.samples:

@@ -16,6 +16,7 @@ from sealbench.trial.attempt import Attempt
 from sealbench.trial.counters.window import Window
 from sealbench.trial.load.bottleneck import Sides, client_bound_advice, with_cpu_per_request
 from sealbench.trial.load.counters import read_counts, with_counts
+from sealbench.trial.load.in_flight import with_in_flight_check
 from sealbench.trial.neighbours import NeighbourLoad, with_neighbours
 from sealbench.trial.probe import Prober, ProbeRequest
 from sealbench.trial.record import with_samples
@@ -99,7 +100,9 @@ class Driver:
             link=max(asked.link, default=0.0) / window,
             emulator=asked.vcpus / window if client.emulated else None,
         )
-        return Outcome(reading, sides)
+        own_cpus = set(self.attempt.allocation.target.work) if client.host is self.instance.host else set()
+        shares_cpus = not own_cpus.isdisjoint(client.cores.work)
+        return Outcome(with_in_flight_check(reading, parameters, endpoint, sides, shares_cpus), sides)
 
     def _endpoint_at_speed(self, *, anew: bool) -> Endpoint:
         """Guests are timed only where there is a sign of slowness, since that runs a command in them."""
