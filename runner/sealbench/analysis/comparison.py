@@ -10,19 +10,22 @@ from sealbench.analysis.equal_load import CpuPerRequest, cpu_per_request
 from sealbench.analysis.intervals import CONFIDENCE, Estimate, Ratio
 from sealbench.analysis.scenarios import is_startup
 from sealbench.analysis.verdicts import DEFAULT_MARGIN, Verdict, verdict_of
+from sealbench.analysis.work import cpu_time_per_request, unequal_work
 from sealbench.model.trial import (
     CLIENT_BOUND,
     CPU_PER_REQUEST,
     DEBUG,
     EMULATED,
+    FLAWED,
     IMPORTED,
     LIMIT_OUTSIDE_RANGE,
     SIMULATED,
+    UNANSWERED,
 )
 
 SPEED_NORMALISED = "speed-normalised"
 # Flags that say a figure is not what its target's name suggests. They follow it into everything derived.
-MARKS = (EMULATED, SIMULATED, DEBUG, IMPORTED, SPEED_NORMALISED)
+MARKS = (EMULATED, SIMULATED, DEBUG, IMPORTED, SPEED_NORMALISED, FLAWED)
 _CLIENT_LIMIT = Difference(CLIENT_BOUND, "the client, not the server, was the limit on one side or both")
 
 
@@ -49,6 +52,17 @@ class Comparison:
     # Where the client limited the throughput of both sides: one or the other.
     cpu_per_request: CpuPerRequest | None = None
     why_no_cpu_per_request: str = ""
+    # Why a total has no ratio.
+    unequal_work: str = ""
+
+    @property
+    def unpaired(self) -> int:
+        """The trials, of both sides, that are in their means and not in the ratio."""
+        if not self.ratio or self.ratio.method != "paired":
+            return 0
+        slots = [[each.slot for each in side.observations] for side in (self.cell, self.baseline)]
+        shared = {slot for slot in set(slots[0]) & set(slots[1]) if slot[1] is not None}
+        return sum(slot not in shared for side in slots for slot in side)
 
     @property
     def outcome(self) -> Verdict | None:
@@ -80,6 +94,11 @@ def compare(cell: ResultCell, baseline: ResultCell, rules: Rules) -> Comparison:
     found = differences(cell, baseline)
     expected = tuple(each for each in found if each.is_among(rules.expected))
     withheld = (*(each for each in found if each not in expected), *_limits(cell, baseline))
+    if why := unequal_work(cell, baseline):
+        cpu = cpu_time_per_request(cell, baseline, rules.confidence)
+        return Comparison(
+            cell, baseline, None, None, withheld, expected, cpu_per_request=cpu, unequal_work=why
+        )
     verdict = verdict_of(ratio.estimate, cell.better, rules.margin) if ratio and not withheld else None
     comparison = Comparison(cell, baseline, ratio, verdict, withheld, expected)
     return _despite_the_client(comparison, rules) if _CLIENT_LIMIT in withheld else comparison
@@ -121,6 +140,10 @@ def _limits(cell: ResultCell, baseline: ResultCell) -> list[Difference]:
         found.append(_CLIENT_LIMIT)
     if LIMIT_OUTSIDE_RANGE in flags and figure.metric == "throughput_at_limit":
         found.append(Difference(LIMIT_OUTSIDE_RANGE, "the latency limit lay outside the rates searched"))
+    if FLAWED in flags:
+        found.append(Difference(FLAWED, "a side rests on invalid trials"))
+    if UNANSWERED in flags and figure.metric.startswith("latency"):
+        found.append(Difference(UNANSWERED, "a side's latencies may leave out connections that got no reply"))
     if cell.better and baseline.better and cell.better != baseline.better:
         found.append(Difference("direction", "the two sides disagree on whether higher is better"))
     return found

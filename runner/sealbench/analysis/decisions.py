@@ -31,17 +31,22 @@ class Decision:
         return list({id(trial): trial for row in self.rows for trial in row.cell.trials}.values())
 
     @property
-    def flags(self) -> tuple[str, ...]:
-        """The target's own, and those of the figures behind its overheads, on either side."""
-        overheads = [each for each in (self.overhead, self.to_native) if each]
-        used = [comparison.cell for each in overheads for comparison in each.used]
+    def own_flags(self) -> tuple[str, ...]:
+        """The target's, and those of its figures behind its overheads."""
+        used = [
+            comparison.cell for each in (self.overhead, self.to_native) if each for comparison in each.used
+        ]
         rows = [
             row for row in self.rows if any(row.cell is cell for cell in used) or (not used and is_work(row))
         ]
         own = [flag for trial in self.trials for flag in trial.flags]
-        return unique(
-            [*own, *(f for row in rows for f in row.flags), *(m for o in overheads for m in o.marks)]
-        )
+        return unique([*own, *(flag for row in rows for flag in row.flags)])
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        """With the marks of the baselines behind its overheads."""
+        overheads = [each for each in (self.overhead, self.to_native) if each]
+        return unique([*self.own_flags, *(mark for each in overheads for mark in each.marks)])
 
     def cells(self, metric: str) -> list[ResultCell]:
         return [row.cell for row in self.rows if row.cell.figure.metric == metric]

@@ -20,6 +20,7 @@ class CpuPerRequest:
     # The target's own seconds, and the number of trials behind them.
     mean: Estimate
     trials: int
+    at_equal_load: bool = True
 
 
 def cpu_per_request(cell: ResultCell, baseline: ResultCell, confidence: float) -> CpuPerRequest | str:
@@ -45,7 +46,7 @@ def cpu_per_request(cell: ResultCell, baseline: ResultCell, confidence: float) -
 
 def _load_and_time(cell: ResultCell) -> Iterator[tuple[Observation, Observation]]:
     for own, trial in zip(cell.observations, cell.trials, strict=True):
-        loads, times = (_values(trial, cell.figure.scenario, m) for m in ("throughput", CPU_PER_REQUEST))
+        loads, times = (values_of(trial, cell.figure.scenario, m) for m in ("throughput", CPU_PER_REQUEST))
         if loads and times:
             yield (
                 Observation(fmean(loads), own.slot, own.pilot),
@@ -53,6 +54,6 @@ def _load_and_time(cell: ResultCell) -> Iterator[tuple[Observation, Observation]
             )
 
 
-def _values(trial: Trial, scenario: str, metric: str) -> list[float]:
+def values_of(trial: Trial, scenario: str, metric: str) -> list[float]:
     measurements = (each for each in trial.measurements if each.scenario == scenario)
     return [sample.value for each in measurements for sample in each.samples if sample.metric == metric]

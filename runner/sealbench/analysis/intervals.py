@@ -33,6 +33,10 @@ class Observation(NamedTuple):
         return self.bracket or (self.value, self.value)
 
 
+# A target's, and its baseline's.
+Sides = tuple[Sequence[Observation], Sequence[Observation]]
+
+
 @dataclass(frozen=True)
 class Estimate:
     value: float
@@ -97,20 +101,40 @@ def ratio(
     if not has_logarithm([*target, *baseline]):
         above, below = (fmean(each.value for each in side) for side in (target, baseline))
         return Ratio(Estimate(above / below), "means") if below > 0 and above >= 0 else None
-    pairs = _pairs(target, baseline)
-    fewest = min(len(target), len(baseline))
-    paired = len(pairs) >= max(min(fewest, 2), fewest / 2)
-    if paired:
-        samples = [pairs]
-        value, low, high = _centres(pairs)
-    else:
-        samples = [[_logged(each) for each in side] for side in (target, baseline)]
-        value, low, high, _ = _difference(*samples)
-    estimate = Estimate(math.exp(value))
-    if min(map(len, samples)) > 1:
-        reach = _half_width(samples, confidence)
-        estimate = Estimate(estimate.value, _exp(low - reach), _exp(high + reach))
-    return Ratio(estimate, "paired", len(pairs)) if paired else Ratio(estimate, "welch")
+    samples, centres = _log_ratio(target, baseline)
+    estimate = _estimate(samples, centres, confidence)
+    return Ratio(estimate, "paired", len(samples[0])) if len(samples) == 1 else Ratio(estimate, "welch")
+
+
+def change_of_ratio(later: Sides, earlier: Sides, confidence: float) -> Ratio | None:
+    """One sweep's ratio over another's. Each keeps its own pairing, and the sweeps are independent."""
+    if not all(side and has_logarithm(side) for side in (*later, *earlier)):
+        return None
+    (above, (value, low, high)), (below, (base, base_low, base_high)) = (
+        _log_ratio(*later),
+        _log_ratio(*earlier),
+    )
+    centres = (value - base, low - base_high, high - base_low)
+    return Ratio(_estimate([*above, *below], centres, confidence), "welch")
+
+
+def _log_ratio(
+    target: Sequence[Observation], baseline: Sequence[Observation]
+) -> tuple[list[list[_Term]], tuple[float, float, float]]:
+    """The independent samples behind it, one if it is paired, and its value with its bracket."""
+    pairs, fewest = _pairs(target, baseline), min(len(target), len(baseline))
+    if len(pairs) >= max(min(fewest, 2), fewest / 2):
+        return [pairs], _centres(pairs)
+    samples = [[_logged(each) for each in side] for side in (target, baseline)]
+    return samples, _difference(*samples)[:3]
+
+
+def _estimate(samples: list[list[_Term]], centres: tuple[float, float, float], confidence: float) -> Estimate:
+    value, low, high = centres
+    if min(map(len, samples)) < 2:
+        return Estimate(math.exp(value))
+    reach = _half_width(samples, confidence)
+    return Estimate(math.exp(value), _exp(low - reach), _exp(high + reach))
 
 
 def has_logarithm(observations: Sequence[Observation]) -> bool:
@@ -160,7 +184,7 @@ def _by_round(observations: Sequence[Observation]) -> dict[Slot, list[_Term]]:
 
 
 def _half_width(samples: Sequence[Sequence[_Term]], confidence: float) -> float:
-    """For the mean of one sample, or by Welch and Satterthwaite for the difference of two."""
+    """For the mean of one sample, or by Welch and Satterthwaite for a sum or difference of several."""
     parts = [(spread / len(terms), freedom) for terms in samples for spread, freedom in [_spread(terms)]]
     total = sum(part for part, _ in parts)
     if total == 0:

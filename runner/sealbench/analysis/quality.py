@@ -17,16 +17,18 @@ _MOST_VARIATION = 0.10
 _OUTLIER_DEVIATIONS, _OUTLIER_SHARE = 5.0, 0.10
 _NORMAL_MAD = 1.4826
 _DRIFT_CONFIDENCE, _DRIFT_SHARE = 0.99, 0.02
+# Few rounds often fall in order by chance, so they must move further.
+_ONE_WAY_SHARES = {3: 0.25, 4: 0.10}
 
 
 def quality_flags(observations: Sequence[Observation]) -> list[str]:
-    if len(observations) < 2 or not has_logarithm(observations):
+    if len(observations) < 2:
         return []
-    values = [each.value for each in observations]
+    values, positive = [each.value for each in observations], has_logarithm(observations)
     found = {
-        HIGH_VARIANCE: math.sqrt(variance(values)) > _MOST_VARIATION * fmean(values),
-        OUTLIER: _has_outlier([math.log(value) for value in values]),
-        DRIFT: any(_drifts(series) for series in _series(observations)),
+        HIGH_VARIANCE: positive and math.sqrt(variance(values)) > _MOST_VARIATION * fmean(values),
+        OUTLIER: positive and _has_outlier([math.log(value) for value in values]),
+        DRIFT: any(_moves_one_way(each) or (positive and _drifts(each)) for each in _series(observations)),
     }
     return [flag for flag, raised in found.items() if raised]
 
@@ -41,17 +43,26 @@ def _has_outlier(logs: Sequence[float]) -> bool:
 
 
 def _series(observations: Sequence[Observation]) -> list[dict[int, float]]:
-    """Log values by round, for each folder."""
+    """Values by round, for each folder."""
     folders: dict[int, dict[int, float]] = defaultdict(dict)
     for each in observations:
         source, number = each.slot
         if number is not None:
-            folders[source][number] = math.log(each.value)
+            folders[source][number] = each.value
     return list(folders.values())
 
 
+def _moves_one_way(series: dict[int, float]) -> bool:
+    """In every round, whatever the shape of its course."""
+    values = [series[number] for number in sorted(series)]
+    if len(values) < 3 or min(values) < 0:
+        return False
+    steady = len(set(values)) == len(values) and values in (sorted(values), sorted(values, reverse=True))
+    return steady and max(values) > min(values) * (1 + _ONE_WAY_SHARES.get(len(values), _DRIFT_SHARE))
+
+
 def _drifts(series: dict[int, float]) -> bool:
-    rounds, logs = list(series), list(series.values())
+    rounds, logs = list(series), [math.log(value) for value in series.values()]
     if len(rounds) < 4:
         return False
     if abs(linear_regression(rounds, logs).slope) * (max(rounds) - min(rounds)) <= math.log1p(_DRIFT_SHARE):

@@ -150,6 +150,10 @@ class Cache:
         path.chmod(0o755)
         try:
             yield path
+        except OSError as error:
+            # The error of a failed write names no file by itself.
+            error.filename = error.filename or str(path)
+            raise
         finally:
             shutil.rmtree(path, ignore_errors=True)
 

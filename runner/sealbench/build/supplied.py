@@ -37,7 +37,7 @@ def find_supplied(name: str, folder: Path, settings: Settings) -> Path:
 
 
 def _other_rootfs(program: Path) -> MinimalRootfs | None:
-    """The root file system that it lies in, such as an unpacked container image, unless that is this one's."""
+    """The one that it lies in, such as an unpacked container image, unless that is this machine's."""
     for folder in program.absolute().parents[:-1]:
         if not any((folder / part).is_dir() for part in ("lib", "lib64", "usr/lib")) or folder.name == "usr":
             continue

@@ -25,7 +25,7 @@ from sealbench.cli import (
     upkeep,
     verify,
 )
-from sealbench.cli.output import complain, show_messages
+from sealbench.cli.output import checked_output, complain, show_messages
 from sealbench.model.errors import SealbenchError
 
 app = typer.Typer(
@@ -76,7 +76,8 @@ def main() -> None:
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
     try:
-        app()
+        with checked_output():
+            app()
     except SealbenchError as error:
         complain(error.message, error.hint)
         sys.exit(2)

@@ -1,8 +1,15 @@
 """Data goes to standard output, messages to standard error."""
 
+import io
 import json
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
 
 log = logging.getLogger(__name__)
 
@@ -14,10 +21,34 @@ class _Messages(logging.Handler):
         print(level + record.getMessage(), file=sys.stderr, flush=True)
 
 
+class _StandardOutput(io.FileIO):
+    def write(self, data: "ReadableBuffer", /) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            error.filename = "standard output"
+            raise
+
+
 def show_messages() -> None:
     logger = logging.getLogger("sealbench")
     logger.handlers = [_Messages()]
     logger.setLevel(logging.INFO)
+
+
+@contextmanager
+def checked_output() -> Iterator[None]:
+    """Standard output that is cut short becomes an error, even under PYTHONUNBUFFERED or at the very end."""
+    original = sys.stdout
+    stream = io.BufferedWriter(_StandardOutput(original.fileno(), "w", closefd=False))
+    sys.stdout = io.TextIOWrapper(stream, original.encoding, original.errors, line_buffering=True)
+    try:
+        yield
+    finally:
+        checked, sys.stdout = sys.stdout, original
+        # Whoever closed the pipe has read all that they want.
+        with suppress(BrokenPipeError):
+            checked.close()
 
 
 def complain(message: str, hint: str = "") -> None:

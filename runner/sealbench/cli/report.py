@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 if TYPE_CHECKING:
     from sealbench.analysis.comparison import Rules
+    from sealbench.report.gate import Gate
     from sealbench.report.selection import ReportFilter
 
 Names = list[str] | None
@@ -29,6 +30,10 @@ Expected = Annotated[
         "--expect", metavar="WHAT,..", help="What the sides are meant to differ in, such as root-digest."
     ),
 ]
+Baseline = Annotated[str | None, typer.Option(metavar="TARGET", help="Compare every target with this.")]
+Strict = Annotated[
+    bool, typer.Option("--strict", help="Also exit 1 for a cell that is missing or too noisy.")
+]
 Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")]
 
 
@@ -37,9 +42,7 @@ def report(
         list[Path] | None,
         typer.Argument(metavar="[DIR]...", help="Merged; by default the newest in results/."),
     ] = None,
-    baseline: Annotated[
-        str | None, typer.Option(metavar="TARGET", help="Compare every target with this.")
-    ] = None,
+    baseline: Baseline = None,
     form: Annotated[
         Literal["table", "md", "csv", "json", "latex", "html"] | None,
         typer.Option("--format", help="By default what the name of --output suggests, or else a table."),
@@ -65,10 +68,20 @@ def report(
     plot_formats: Annotated[
         Names, typer.Option("--plot-format", metavar="F,..", help="Of svg, pdf and png; by default all.")
     ] = None,
+    include_flawed: Annotated[
+        bool,
+        typer.Option("--include-flawed", help="Show invalid trials' figures, marked and without verdicts."),
+    ] = False,
+    budget: Annotated[
+        str | None,
+        typer.Option("--fail-over", metavar="SHARE", help="Exit 1 when an overhead is above this."),
+    ] = None,
+    strict: Strict = False,
 ) -> None:
     """Print means, ratios and verdicts from results folders."""
     from sealbench.analysis.prices import read_prices
     from sealbench.report import formats, model
+    from sealbench.report.gate import budget_gate
 
     options = model.Options(
         baseline=baseline,
@@ -76,7 +89,11 @@ def report(
         selection=_selection(workloads, targets, scenarios, metrics, every=all_metrics),
         prices=read_prices(prices) if prices else None,
         speed=tuple(speed or ()),
+        include_flawed=include_flawed,
     )
+    if strict and budget is None:
+        raise SealbenchError("--strict needs a budget to be strict about", "add --fail-over 30%")
+    limit = None if budget is None else _share("--fail-over", budget, below=math.inf)
     if plot_formats and not plots:
         raise SealbenchError("--plot-format needs a folder for the plots", "add --plots DIR")
     built = model.build_report(model.read_folders(folders or []), options)
@@ -84,7 +101,10 @@ def report(
         from sealbench.report.plots import save_plots
 
         log.info(f"saved {len(save_plots(built, plots, split_names(plot_formats)))} files in {plots}")
-    _write(formats.render_report(built, form or formats.suggested_by(output)), output)
+    gate = None if limit is None else budget_gate(built, limit, strict)
+    _write(formats.render_report(built, form or formats.suggested_by(output), gate), output)
+    if gate:
+        _exit_by(gate)
 
 
 def export(
@@ -93,12 +113,12 @@ def export(
     output: Output = None,
 ) -> None:
     """Print every sample of a results folder, valid or not."""
-    from sealbench.report import data, formats
+    from sealbench.report import data, formats, model, wording
     from sealbench.store import ResultsFolder
 
     results = ResultsFolder(folder).read()
-    if results.torn:
-        log.warning(f"the last trial in {folder} was cut short and is left out")
+    for warning in (*model.unfinished([results]), *wording.damage_warnings([results])):
+        log.warning(warning)
     records = data.sample_records(results.trials)
     as_json = (form or formats.suggested_by(output)) == "json"
     _write(data.to_json(records) if as_json else data.to_csv(data.SAMPLE_KEYS, records), output)
@@ -111,6 +131,11 @@ def compare(
         str, typer.Option(metavar="SHARE", help="A smaller change is no regression.")
     ] = "2%",
     fail: Annotated[bool, typer.Option("--fail-on-regression", help="Exit 1 when B is worse.")] = False,
+    overhead: Annotated[
+        bool, typer.Option("--overhead", help="Compare each target's ratio to its baseline, not its figures.")
+    ] = False,
+    baseline: Baseline = None,
+    strict: Strict = False,
     form: Annotated[Literal["table", "md", "json", "latex"], typer.Option("--format")] = "table",
     output: Output = None,
     workloads: Workloads = None,
@@ -127,26 +152,49 @@ def compare(
 
     rules = _rules("--threshold", threshold, expected)
     selection = _selection(workloads, targets, scenarios, metrics, every=all_metrics)
-    pair = side_by_side(ResultsFolder(before).read(), ResultsFolder(after).read(), rules, selection)
-    _write(compare_json(pair) if form == "json" else LAYOUTS[form](compare_document(pair)), output)
-    if fail and pair.regressed():
+    if baseline and not overhead:
+        raise SealbenchError("--baseline has no effect on the figures themselves", "add --overhead")
+    sweeps = ResultsFolder(before).read(), ResultsFolder(after).read()
+    pair = side_by_side(*sweeps, rules, selection, overhead=overhead, baseline=baseline)
+    gate = pair.gate(strict)
+    _write(
+        compare_json(pair, gate) if form == "json" else LAYOUTS[form](compare_document(pair, gate)), output
+    )
+    if fail or strict:
+        _exit_by(gate)
+
+
+def _exit_by(gate: "Gate") -> None:
+    from sealbench.report.document import printable
+
+    status, reason = gate.outcome
+    if status == "error" and gate.error:
+        raise gate.error
+    log.info(printable(f"{status}: {reason}"))
+    if status == "fail":
         raise typer.Exit(1)
+
+
+def _share(flag: str, text: str, below: float = 1) -> float:
+    """A bare `30` is refused, since it may be meant as a percentage."""
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = math.nan
+    if not 0 <= share < (below if text.endswith("%") else 1):
+        wanted = "a share below 100%" if below == 1 else "a share"
+        raise SealbenchError(f"{flag}: '{text}' is not {wanted}", "write it like 5% or 0.05")
+    return share
 
 
 def _rules(flag: str, share: str, expected: Names) -> "Rules":
     from sealbench.analysis.comparability import EXPECTABLE
     from sealbench.analysis.comparison import Rules
 
-    try:
-        margin = float(share.removesuffix("%")) / (100 if share.endswith("%") else 1)
-    except ValueError:
-        margin = math.nan
-    if not 0 <= margin < 1:
-        raise SealbenchError(f"{flag}: '{share}' is not a share below 100%", "write it like 5% or 0.05")
     for name in split_names(expected):
         if name not in EXPECTABLE:
             raise unknown("difference", name, EXPECTABLE, "--expect")
-    return Rules(margin, expected=frozenset(split_names(expected)))
+    return Rules(_share(flag, share), expected=frozenset(split_names(expected)))
 
 
 def _selection(*names: Names, every: bool) -> "ReportFilter":
@@ -158,6 +206,7 @@ def _selection(*names: Names, every: bool) -> "ReportFilter":
 
 def _write(text: str, output: Path | None) -> None:
     from sealbench.store.folder import RECORD_FILE, TRIALS_FILE
+    from sealbench.store.writing import replace_files
 
     if output is None:
         sys.stdout.write(text)
@@ -166,5 +215,5 @@ def _write(text: str, output: Path | None) -> None:
     if file.name in (RECORD_FILE, TRIALS_FILE) and (file.parent / RECORD_FILE).exists():
         raise SealbenchError(f"{output} is part of a sweep's record", "choose another name for --output")
     output.parent.mkdir(parents=True, exist_ok=True)
-    output.write_text(text, encoding="utf-8")
+    replace_files({output: text.encode()})
     log.info(f"wrote {output}")

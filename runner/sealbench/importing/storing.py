@@ -19,6 +19,7 @@ from sealbench.model.errors import SealbenchError
 from sealbench.model.trial import IMPORTED, SweepRecord, Trial
 from sealbench.store import ResultsFolder, timestamp
 from sealbench.store.folder import RECORD_FILE, TRIALS_FILE
+from sealbench.store.writing import naming
 
 RAW_FILE = "imported.txt"
 # A run with fewer figures than this can equal another by chance, as under a 1 ms timer.
@@ -153,7 +154,7 @@ def _redacted(text: str) -> str:
 def _write(folder: ResultsFolder, trials: list[Trial], texts: dict[str, str]) -> None:
     with ExitStack() as undo:
         if not folder.exists:
-            for name in (RECORD_FILE, f"{RECORD_FILE}.new", TRIALS_FILE):
+            for name in (RECORD_FILE, TRIALS_FILE):
                 undo.callback((folder.path / name).unlink, missing_ok=True)
             ResultsFolder.create(folder.path, SweepRecord(sealbench_version=__version__, created=timestamp()))
         if not (folder.path / "raw").exists():
@@ -161,7 +162,8 @@ def _write(folder: ResultsFolder, trials: list[Trial], texts: dict[str, str]) ->
         for trial_id, text in texts.items():
             raw = folder.raw(trial_id)
             undo.callback(shutil.rmtree, raw, ignore_errors=True)
-            (raw / RAW_FILE).write_text(_redacted(text), encoding="utf-8")
+            with naming(raw / RAW_FILE):
+                (raw / RAW_FILE).write_text(_redacted(text), encoding="utf-8")
         if trials:
             log = folder.path / TRIALS_FILE
             undo.callback(os.truncate, log, log.stat().st_size)

@@ -11,6 +11,8 @@ from sealbench.model.quantities import GIB, MIB, Bytes, Count, Seconds
 from sealbench.model.workload import DEFAULT_VARIANT, Enclave, Name, PackageName, Requirement, RootPath
 
 MAX_TRIALS = 100_000
+# Over all trials, each point of a grid and each repetition counted.
+MAX_RUNS = 200_000
 # Points in one scenario's grid.
 MAX_STEPS = 1_000
 # In a table by workload or scenario, the key that stands for all.

@@ -21,6 +21,8 @@ IMPORTED = "imported"
 CLIENT_BOUND = "client-bound"
 SATURATED = "saturated"
 LIMIT_OUTSIDE_RANGE = "limit-outside-range"
+# Given by a report to invalid trials that it was asked to show. Never stored.
+FLAWED = "flawed"
 UNSTEADY = "unsteady"
 UNANSWERED = "unanswered-connections"
 SHARED_CORES = "shared-cores"
@@ -28,6 +30,9 @@ DEBUG = "debug"
 
 # What counted a process target's CPU time and memory. In the last, the peak is that of `proc`.
 PROC, CGROUP, CGROUP_WITHOUT_PEAK = "proc", "cgroup", "cgroup-without-peak"
+
+# In the id of a trial that repeats a failed one, before the number of the try.
+RETRY = ".retry"
 
 FORMAT_VERSION = 1
 _LARGEST_FIGURE = 1e30

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 
 from sealbench.hosts import Host
 from sealbench.model.catalog import load_workload, workload_folders
 from sealbench.model.errors import SealbenchError, unknown
-from sealbench.model.plan import MAX_TRIALS, Plan
+from sealbench.model.plan import MAX_RUNS, MAX_TRIALS, Plan
 from sealbench.model.quantities import MIB, format_size
 from sealbench.model.settings import Settings
 from sealbench.model.target import Target
@@ -45,7 +46,7 @@ class Cell:
         """The points of a curve share it, and so share a client."""
         return f"{self.workload.name}/{step.curve or step.name}"
 
-    @property
+    @cached_property
     def uses_tls(self) -> bool:
         return any(step.uses_tls for step in self.steps)
 
@@ -120,7 +121,7 @@ def plan_cells(plan: Plan, settings: Settings, source: Source, runtimes: Sequenc
     _check_size(plan, workloads, len(runtimes), source("rounds"))
     for name in (name for each in plan.overrides.values() for name in each.skip_runtimes):
         runtime_class(Target(name), source("overrides"))
-    cells = []
+    cells, runs = [], 0
     for workload in workloads:
         steps = tuple(
             paced(expand_steps(workload, plan, source("parameters")), workload, plan, source("repetitions"))
@@ -130,9 +131,16 @@ def plan_cells(plan: Plan, settings: Settings, source: Source, runtimes: Sequenc
                 f"{source('scenarios')}: none of the chosen scenarios belongs to {workload.name}",
                 f"add one of its own ({', '.join(workload.scenarios)}), or leave it out",
             )
+        sizes = _sizes(plan, workload) if steps else []
+        if (runs := runs + len(steps) * len(sizes) * len(runtimes) * plan.most_rounds) > MAX_RUNS:
+            raise SealbenchError(
+                f"{source('parameters')}: with {len(steps)} runs in each trial of {workload.name}, the plan "
+                f"asks for {runs} runs or more, and the limit is {MAX_RUNS}",
+                "split it up",
+            )
         complete = workload.with_roots_of((step.scenario, step.parameters) for step in steps)
         kept = [each for each in runtimes if each.name not in plan.overrides_of(workload.name).skip_runtimes]
-        for vcpus, memory, suffix in _sizes(plan, workload) if steps else []:
+        for vcpus, memory, suffix in sizes:
             cells += [Cell(complete, runtime, vcpus, memory, steps, suffix) for runtime in kept]
     return cells
 

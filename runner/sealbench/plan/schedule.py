@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from sealbench.hosts.network import Port
 from sealbench.model.plan import Plan
+from sealbench.model.trial import RETRY
 from sealbench.plan.cells import Cell
 from sealbench.store.folder import file_name
 
@@ -27,7 +28,7 @@ class Slot:
 
     @property
     def id(self) -> str:
-        retry = f".retry{self.retry}" if self.retry else ""
+        retry = f"{RETRY}{self.retry}" if self.retry else ""
         return file_name(f"{self.number:04d}-{self.cell.workload.name}-{self.cell.target}") + retry
 
     @property

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import Any
 from urllib.parse import quote
@@ -33,12 +34,12 @@ class Step:
     # Seconds of rest before it.
     pause: float = 0.0
 
-    @property
+    @cached_property
     def tool(self) -> Tool[Any] | None:
         """None for a job."""
         return TOOLS.get(self.scenario.tool)
 
-    @property
+    @cached_property
     def tool_parameters(self) -> ToolParameters:
         """A server's, with the tool's defaults."""
         parameters: ToolParameters = TOOLS[self.scenario.tool].resolve(self.parameters, self.name)

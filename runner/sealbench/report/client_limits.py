@@ -8,7 +8,11 @@ from sealbench.analysis.equal_load import LOAD_TOLERANCE, CpuPerRequest
 from sealbench.report import numbers
 
 CPU_ROW = "CPU/request"
-CPU_MEANING = (
+_CPU_AT_ANY_LOAD = (
+    f"{CPU_ROW} is the server's CPU time for one request, each side at its own throughput. A server batches "
+    "more under more load, which favours the faster side."
+)
+_CPU_AT_EQUAL_LOAD = (
     f"{CPU_ROW} is the server's CPU time for one request, while the client held both sides to the same "
     f"throughput, within {LOAD_TOLERANCE:.0%}. Lower is better. It does not give either side's capacity."
 )
@@ -49,8 +53,13 @@ def _rounded(value: float, *, up: bool) -> float:
     return (math.ceil if up else math.floor)(round(value / step, 6)) * step
 
 
+def cpu_meaning(cpu: CpuPerRequest) -> str:
+    return _CPU_AT_EQUAL_LOAD if cpu.at_equal_load else _CPU_AT_ANY_LOAD
+
+
 def cpu_ratio_text(cpu: CpuPerRequest) -> str:
-    return f"{numbers.factor(cpu.ratio.estimate.value)} ({numbers.factor_span(cpu.ratio.estimate)})"
+    span = numbers.factor_span(cpu.ratio.estimate)
+    return numbers.factor(cpu.ratio.estimate.value) + (f" ({span})" if cpu.ratio.estimate.interval else "")
 
 
 def cpu_absence(comparison: Comparison) -> list[str]:
@@ -61,5 +70,5 @@ def cpu_absence(comparison: Comparison) -> list[str]:
 def cpu_notes(comparison: Comparison, place: str = "") -> list[str]:
     """For a table that has no row for it."""
     if cpu := comparison.cpu_per_request:
-        return [f"{CPU_ROW}{place} is {cpu_ratio_text(cpu)} times the baseline's.", CPU_MEANING]
+        return [f"{CPU_ROW}{place} is {cpu_ratio_text(cpu)} times the baseline's.", cpu_meaning(cpu)]
     return cpu_absence(comparison)

@@ -8,11 +8,12 @@ from sealbench.report import numbers, summaries, wording
 from sealbench.report.costs import cost_section
 from sealbench.report.decision import decision_section
 from sealbench.report.document import Document, ReportSection
+from sealbench.report.gate import Gate
 from sealbench.report.model import StudyReport
 from sealbench.report.results import missing_section, remarks_section, result_sections, tabulated
 
 
-def report_document(report: StudyReport, *, narrow: bool = False) -> Document:
+def report_document(report: StudyReport, *, narrow: bool = False, gate: Gate | None = None) -> Document:
     """A narrow page has no room for the decision table, and gets the columns that no other table has."""
     sections = [
         *([] if narrow else [decision_section(report)]),
@@ -22,6 +23,7 @@ def report_document(report: StudyReport, *, narrow: bool = False) -> Document:
         missing_section(report),
         remarks_section(report),
         method_section(report),
+        *([gate.section()] if gate else []),
     ]
     return Document(title(report), warnings(report), tidy(sections))
 
@@ -57,8 +59,7 @@ def warnings(report: StudyReport) -> list[str]:
         found.append("A baseline differs from itself: see the control before trusting a small difference.")
     if missed := sum(misses_precision(row, report.study) for row in report.rows):
         found.append(f"{numbers.count(missed, 'ratio')} did not reach the precision that the plan asked for.")
-    torn = [results.path for results in report.study.sources if results.torn]
-    found += [f"The last trial in {path} was cut short and is left out." for path in torn]
+    found += [*map(str, report.unfinished), *wording.damage_warnings(report.study.sources)]
     return found if tabulated(report) else [*found, "There is no valid figure to show."]
 
 

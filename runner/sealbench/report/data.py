@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from sealbench.analysis.cells import ResultCell, unique
 from sealbench.analysis.comparison import Comparison
+from sealbench.analysis.completeness import Completeness
 from sealbench.analysis.control import Control
 from sealbench.analysis.cost import Cost
 from sealbench.analysis.decisions import Decision
@@ -17,6 +18,7 @@ from sealbench.analysis.study import StudyRow
 from sealbench.model.trial import Trial
 from sealbench.report.costs import goal_text
 from sealbench.report.document import printable
+from sealbench.report.gate import Gate
 from sealbench.report.model import StudyReport
 from sealbench.report.results import row_reasons
 from sealbench.report.wording import comparison_reasons, withheld_reasons
@@ -109,14 +111,15 @@ def _bound_record(prefix: str, comparison: Comparison | None) -> Record:
 
 def row_records(report: StudyReport) -> list[Record]:
     decisions = {(each.workload, each.target): each for each in report.decisions}
+    unfinished = list(map(str, report.unfinished))
     return [
-        _row_record(row, decisions[row.cell.figure.workload, row.cell.target])
+        _row_record(row, decisions[row.cell.figure.workload, row.cell.target], unfinished)
         for row in report.rows
         if report.selection.has_metric(row.cell.figure.metric)
     ]
 
 
-def _row_record(row: StudyRow, decision: Decision) -> Record:
+def _row_record(row: StudyRow, decision: Decision, unfinished: list[str]) -> Record:
     cell = row.cell
     corrected = {each.latency_corrected for each in cell.measurements}
     to_native = row.to_native.ratio if row.to_native else None
@@ -135,7 +138,7 @@ def _row_record(row: StudyRow, decision: Decision) -> Record:
         "high": cell.mean.high,
         "flags": row.flags,
         "baseline_flags": row.comparison.baseline.flags if row.comparison else (),
-        "warnings": row_reasons(row),
+        "warnings": [*row_reasons(row), *unfinished],
         "category": row.category,
         "headline": row.headline,
         "better": cell.better,
@@ -156,12 +159,20 @@ def report_csv(report: StudyReport) -> str:
         if not trial.valid
     ]
     missing += [(gap.workload, gap.target, (), f"unavailable: {gap.reason}") for gap in report.unavailable]
+    missing += [("", "", (), str(each)) for each in report.unfinished]
     keys = ("workload", "target", "flags", "warnings", "n")
     extra = [dict(zip(keys, (*values, 0), strict=True)) for values in missing]
     return to_csv(ROW_KEYS, [*row_records(report), *extra])
 
 
-def report_json(report: StudyReport) -> str:
+def unfinished_records(unfinished: Iterable[Completeness]) -> list[Record]:
+    return [
+        {"dir": str(each.path), "trials": each.done, "planned": each.planned, "warning": str(each)}
+        for each in unfinished
+    ]
+
+
+def report_json(report: StudyReport, gate: Gate | None = None) -> str:
     invalid = [
         {"trial": trial.id, **trial.model_dump(include={"round", "workload", "target", "problems", "flags"})}
         for trial in report.trials
@@ -178,6 +189,8 @@ def report_json(report: StudyReport) -> str:
             "speed_factors": dict(report.speeds.factors) if report.speeds else {},
             "invalid": invalid,
             "unavailable": [gap.model_dump() for gap in report.unavailable],
+            "unfinished": unfinished_records(report.unfinished),
+            **(gate.record() if gate else {}),
         }
     )
 

@@ -7,6 +7,7 @@ from sealbench.analysis.decisions import Decision
 from sealbench.analysis.overheads import Overhead, exclusion, is_work
 from sealbench.model.trial import CLIENT_BOUND, LIMIT_OUTSIDE_RANGE
 from sealbench.report import client_limits, numbers, wording
+from sealbench.report.caveats import caveats
 from sealbench.report.costs import AT_MOST, EXTRAPOLATED, cost_title, price_text
 from sealbench.report.document import Column, Footnotes, ReportSection, grouped
 from sealbench.report.model import StudyReport
@@ -70,6 +71,7 @@ def _line(decision: Decision, report: StudyReport, footnotes: Footnotes) -> tupl
     reasons += unique(f"Forced to differ: {text}" for trial in decision.trials for text in trial.differences)
     unlike_twin = (text for trial in decision.trials for text in trial.twin_differences)
     reasons += unique(f"Differs from its twin: {text}" for text in unlike_twin)
+    reasons += caveats([*decision.cells("time_to_ready"), *decision.cells("peak_memory")])
     cost, goals = _cost(decision, report)
     return (
         decision.target,
@@ -83,7 +85,7 @@ def _line(decision: Decision, report: StudyReport, footnotes: Footnotes) -> tupl
         trusted_text(decision),
         decision.evidence,
         cost,
-        wording.remarks(decision.flags, [*reasons, *goals], footnotes),
+        wording.remarks(decision.own_flags, [*reasons, *goals], footnotes, decision.flags),
     )
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from sealbench.report import data, latex, markdown, terminal
 from sealbench.report.contents import report_document
 from sealbench.report.document import Document
+from sealbench.report.gate import Gate
 from sealbench.report.model import StudyReport
 
 LAYOUTS: dict[str, Callable[[Document], str]] = {
@@ -20,12 +21,12 @@ def suggested_by(output: Path | None) -> str:
     return _SUFFIXES.get(output.suffix.lower() if output else "", "table")
 
 
-def render_report(report: StudyReport, form: str) -> str:
+def render_report(report: StudyReport, form: str, gate: Gate | None = None) -> str:
     if form == "html":
         # Matplotlib takes a second to import, and only the page needs it.
         from sealbench.report.page import render_page
 
-        return render_page(report)
+        return render_page(report, gate)
     if form in LAYOUTS:
-        return LAYOUTS[form](report_document(report, narrow=form == "table"))
-    return data.report_json(report) if form == "json" else data.report_csv(report)
+        return LAYOUTS[form](report_document(report, narrow=form == "table", gate=gate))
+    return data.report_json(report, gate) if form == "json" else data.report_csv(report)

@@ -6,9 +6,11 @@ from functools import cached_property
 from pathlib import Path
 
 from sealbench.analysis.comparison import Rules
+from sealbench.analysis.completeness import Completeness, completeness
 from sealbench.analysis.control import Control, controls
 from sealbench.analysis.cost import Cost, costs
 from sealbench.analysis.decisions import Decision, decisions
+from sealbench.analysis.flawed import with_flawed_trials
 from sealbench.analysis.ladder import Ladder, ladders
 from sealbench.analysis.overheads import Summary, is_paced, summarise
 from sealbench.analysis.prices import Prices
@@ -17,6 +19,7 @@ from sealbench.analysis.study import Study, StudyRow
 from sealbench.model.trial import Gap, Trial
 from sealbench.report.selection import ReportFilter
 from sealbench.store import Results, ResultsFolder, newest_sweep
+from sealbench.store.repeats import without_repeats
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Options:
     selection: ReportFilter = field(default_factory=ReportFilter)
     prices: Prices | None = None
     speed: tuple[str, ...] = ()
+    include_flawed: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class StudyReport:
     prices: Prices | None
     costs: list[Cost]
     speeds: SpeedFactors | None
+    unfinished: list[Completeness]
 
     @cached_property
     def decisions(self) -> list[Decision]:
@@ -67,18 +72,18 @@ class StudyReport:
 
 
 def read_folders(paths: Sequence[Path]) -> list[Results]:
-    """The newest sweep when none is named. A sweep that is named twice, or copied, counts once."""
-    sources: list[Results] = []
-    for path in paths or [newest_sweep()]:
-        results = ResultsFolder(path).read()
-        if not any((results.record, results.trials) == (each.record, each.trials) for each in sources):
-            sources.append(results)
-    return sources
+    """The newest sweep when none is named."""
+    return without_repeats([ResultsFolder(path).read() for path in paths or [newest_sweep()]])
+
+
+def unfinished(sources: Sequence[Results]) -> list[Completeness]:
+    return [each for each in map(completeness, sources) if each.done < each.planned]
 
 
 def build_report(sources: Sequence[Results], options: Options) -> StudyReport:
     study = Study.of(sources)
-    selection = options.selection.checked(study)
+    shown = Study.of(with_flawed_trials(sources)) if options.include_flawed else study
+    selection = options.selection.checked(shown)
     # A machine is paid for as it is, so costs come from the figures before any speed factor.
     priced = [
         cost
@@ -86,18 +91,28 @@ def build_report(sources: Sequence[Results], options: Options) -> StudyReport:
         if selection.has(cost.goal.workload, cost.target) and selection.has_scenario(cost.scenario)
     ]
     speeds = speed_factors(study, options.speed) if options.speed else None
-    study = normalise(study, speeds) if speeds else study
+    study = normalise(shown, speeds) if speeds else shown
     baseline = study.target_named(options.baseline) if options.baseline else None
     rows = [row for row in study.rows(options.rules, baseline) if selection.has_cell(row.cell)]
     # A baseline's failures bear on the ratios that are shown, even when it is filtered out itself.
     baselines = {(row.cell.figure.workload, row.baseline) for row in rows}
     trials = [
         trial
-        for trial, *_ in study.runs
+        for results in sources
+        for trial in results.trials
         if selection.has(trial.workload, trial.target) or (trial.workload, trial.target) in baselines
     ]
     gaps = dict.fromkeys(gap for results in sources for gap in results.record.unavailable)
     unavailable = [gap for gap in gaps if selection.has(gap.workload, gap.target)]
     return StudyReport(
-        study, options.rules, selection, rows, trials, unavailable, options.prices, priced, speeds
+        study,
+        options.rules,
+        selection,
+        rows,
+        trials,
+        unavailable,
+        options.prices,
+        priced,
+        speeds,
+        unfinished(sources),
     )

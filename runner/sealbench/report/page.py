@@ -11,6 +11,7 @@ from sealbench.analysis.comparison import MARKS
 from sealbench.report import contents, plots, results
 from sealbench.report.decision import decision_section
 from sealbench.report.document import printable
+from sealbench.report.gate import Gate
 from sealbench.report.model import StudyReport
 from sealbench.report.plots.canvas import Palette
 from sealbench.report.provenance import provenance_section, repeat_command
@@ -18,7 +19,7 @@ from sealbench.report.provenance import provenance_section, repeat_command
 _FIGURE_AND_DETAIL = re.compile(r"([^(]+) \((.+)\)")
 
 
-def render_page(report: StudyReport) -> str:
+def render_page(report: StudyReport, gate: Gate | None = None) -> str:
     environment = Environment(
         loader=PackageLoader("sealbench.report"),
         autoescape=True,
@@ -36,7 +37,9 @@ def render_page(report: StudyReport) -> str:
         warnings=contents.warnings(report),
         marks=MARKS,
         colours={target: palette.colour(target) for target in palette.targets},
-        answer=contents.tidy([decision_section(report), results.missing_section(report)]),
+        answer=contents.tidy(
+            [*([gate.section()] if gate else []), decision_section(report), results.missing_section(report)]
+        ),
         topics=[(topic, list(each)) for topic, each in groupby(pictures, key=lambda picture: picture.topic)],
         tables=contents.tidy([*contents.analysis_sections(report), *results.result_sections(shown)]),
         every_metric=contents.tidy(results.result_sections(more) if len(more) > len(shown) else []),

@@ -8,7 +8,9 @@ from typing import TypeVar
 from sealbench.analysis.cells import ResultCell, unique
 from sealbench.analysis.comparison import Comparison
 from sealbench.analysis.study import StudyRow
+from sealbench.model.trial import FLAWED
 from sealbench.report import client_limits, numbers, wording
+from sealbench.report.caveats import caveats
 from sealbench.report.document import Column, Footnotes, Group, ReportSection
 from sealbench.report.model import StudyReport
 
@@ -49,8 +51,9 @@ def result_sections(rows: Sequence[StudyRow]) -> list[ReportSection]:
 
 def row_reasons(row: StudyRow) -> list[str]:
     if row.comparison:
-        return wording.comparison_reasons(row.comparison)
-    return [f"No ratio: {row.baseline} has no valid trial with this figure."] if row.baseline else []
+        return [*wording.comparison_reasons(row.comparison), *caveats([row.cell])]
+    lacking = [f"No ratio: {row.baseline} has no valid trial with this figure."] if row.baseline else []
+    return [*lacking, *caveats([row.cell])]
 
 
 def mean_texts(cell: ResultCell) -> tuple[str, str]:
@@ -77,22 +80,20 @@ def _lines(row: StudyRow, footnotes: Footnotes) -> Iterator[tuple[str, ...]]:
             *(numbers.quantity(cpu.mean.value, "s"), numbers.quantity_span(cpu.mean, "s")),
             row.baseline or "",
             *(numbers.factor(cpu.ratio.estimate.value), numbers.factor_span(cpu.ratio.estimate), ""),
-            wording.remarks(row.comparison.marks, [client_limits.CPU_MEANING], footnotes),
+            wording.remarks(row.comparison.marks, [client_limits.cpu_meaning(cpu)], footnotes),
         )
 
 
 def _line(row: StudyRow, footnotes: Footnotes) -> tuple[str, ...]:
     cell = row.cell
     reasons = row_reasons(row) + (client_limits.cpu_absence(row.comparison) if row.comparison else [])
-    inherited = [mark for mark in row.comparison.marks if mark not in row.flags] if row.comparison else []
-    remarks = [wording.remarks(row.flags, reasons, footnotes), *(f"baseline {m}" for m in inherited)]
     return (
         cell.target,
         str(len(cell.observations)),
         *mean_texts(cell),
         row.baseline or "",
         *ratio_texts(row.comparison),
-        " ".join(remarks).strip(),
+        wording.remarks(row.flags, reasons, footnotes, row.comparison.marks if row.comparison else ()),
     )
 
 
@@ -103,13 +104,15 @@ def missing_section(report: StudyReport) -> ReportSection:
     for trial in report.trials:
         if not trial.valid:
             invalid[trial.workload, trial.target].append(trial)
+    flawed = {(row.cell.figure.workload, row.cell.target) for row in report.rows if FLAWED in row.cell.flags}
     notes = []
     for (workload, target), trials in invalid.items():
         flags = unique(flag for trial in trials for flag in trial.flags)
         causes = _merged((_shortened("; ".join(trial.problems)), trial.id) for trial in trials)
         notes.append(
             f"{workload} on {target}{' (' + ', '.join(flags) + ')' if flags else ''}: {len(trials)} of "
-            f"{numbers.count(tried[workload, target], 'trial')} invalid and left out. "
+            f"{numbers.count(tried[workload, target], 'trial')} invalid and "
+            + (f"left out, or shown as {FLAWED}. " if (workload, target) in flawed else "left out. ")
             + " ".join(f"{ids}: {cause.rstrip('.')}." for cause, ids in causes)
         )
     gaps = _merged(((gap.target, gap.reason), gap.workload) for gap in report.unavailable)
@@ -121,7 +124,10 @@ def remarks_section(report: StudyReport) -> ReportSection:
     """Forced differences, metrics that were unavailable, and the tools' advice."""
     shown = {row.cell.figure.metric for row in tabulated(report)}
     found: list[tuple[str, tuple[str, str]]] = []
-    valid = (trial for trial in report.trials if trial.valid)
+    chosen = {(trial.workload, trial.target) for trial in report.trials}
+    valid = (
+        trial for trial, *_ in report.study.runs if trial.valid and (trial.workload, trial.target) in chosen
+    )
     for trial in sorted(valid, key=lambda trial: report.study.targets.index(trial.target)):
         place = (trial.workload, trial.target)
         found += [(f"differs from the workload as described: {text}", place) for text in trial.differences]

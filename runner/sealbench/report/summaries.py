@@ -7,6 +7,7 @@ from sealbench.analysis.comparison import marks
 from sealbench.analysis.control import POWER
 from sealbench.analysis.decisions import Decision
 from sealbench.report import numbers, wording
+from sealbench.report.caveats import caveats
 from sealbench.report.decision import memory_text, overhead_text, trusted_text
 from sealbench.report.document import Column, Footnotes, Group, ReportSection, grouped
 from sealbench.report.model import StudyReport
@@ -108,6 +109,7 @@ def _has_twin(decision: Decision) -> bool:
 def _footprint(decision: Decision, footnotes: Footnotes) -> tuple[str, ...]:
     to_native = decision.to_native if _has_twin(decision) else None
     reasons = wording.outcome_reasons(to_native) if to_native else []
+    reasons += caveats(decision.cells("peak_memory"))
     return (
         decision.target,
         overhead_text(to_native),
@@ -115,5 +117,5 @@ def _footprint(decision: Decision, footnotes: Footnotes) -> tuple[str, ...]:
         trusted_text(decision),
         numbers.quantity(decision.agent_code, "B") if decision.agent_code else "",
         decision.evidence,
-        wording.remarks(marks(*decision.flags), reasons, footnotes),
+        wording.remarks(marks(*decision.own_flags), reasons, footnotes, to_native.marks if to_native else ()),
     )

@@ -13,15 +13,19 @@ from sealbench.model.trial import (
     CLIENT_BOUND,
     DEBUG,
     EMULATED,
+    FLAWED,
     IMPORTED,
     LIMIT_OUTSIDE_RANGE,
     SATURATED,
     SHARED_CORES,
     SIMULATED,
+    UNANSWERED,
+    UNSTEADY,
 )
 from sealbench.report import numbers
 from sealbench.report.client_limits import bound_meaning, bound_overhead, bound_verdict, cpu_notes
 from sealbench.report.document import Footnotes
+from sealbench.store import Results
 
 OVERHEAD = (
     "Overhead is the extra time that the same work takes: half the throughput is +100%, "
@@ -35,6 +39,9 @@ _MEANINGS = {
     DEBUG: "the TEE ran in debug mode, which protects nothing and may perform differently.",
     IMPORTED: "measured elsewhere. sealbench saw neither the machine nor its TEE.",
     SPEED_NORMALISED: "rates and times were scaled by a CPU speed factor and are not as measured.",
+    FLAWED: "from invalid trials, shown on request. The remarks say what was wrong with them.",
+    UNSTEADY: "the rate changed greatly within a run, so its mean depends on the run's length.",
+    UNANSWERED: "the latencies account for few of the connections. The others may have got no reply.",
     CLIENT_BOUND: "the client was the limit, so the server may be faster. Give the client more cores.",
     SATURATED: "the server did not keep up with the offered load.",
     SHARED_CORES: "the host had too few cores to keep the target, the client and QEMU apart.",
@@ -44,7 +51,7 @@ _MEANINGS = {
     DRIFT: "the figure moves steadily from round to round. Look for heat or other load on the host.",
 }
 # Named in the row itself; other flags get a footnote.
-_IN_ROW = (*MARKS, CLIENT_BOUND, SATURATED)
+_IN_ROW = (*MARKS, CLIENT_BOUND, SATURATED, UNSTEADY)
 
 
 def explain(flag: str) -> str:
@@ -56,10 +63,23 @@ def mark_warnings(flags: Iterable[str]) -> list[str]:
     return [explain(mark) for mark in MARKS if mark in present]
 
 
-def remarks(flags: Sequence[str], reasons: Iterable[str], footnotes: Footnotes) -> str:
-    """A row's last column: the flags that must be seen, then the numbers of its footnotes."""
+def damage_warnings(sources: Iterable[Results]) -> list[str]:
+    found = []
+    for each in sources:
+        if each.torn:
+            found.append(f"The last trial in {each.path} was cut short and is left out.")
+        if repeats := each.repeated + len(each.counted_elsewhere):
+            found.append(f"{each.path} repeats {numbers.count(repeats, 'trial')}. Each counts once.")
+    return found
+
+
+def remarks(
+    flags: Sequence[str], reasons: Iterable[str], footnotes: Footnotes, inherited: Iterable[str] = ()
+) -> str:
+    """A row's last column: the flags that must be seen, its footnotes, then the baseline's marks."""
     cited = footnotes.cite([*reasons, *(explain(flag) for flag in flags if flag not in _IN_ROW)])
-    return " ".join([*(flag for flag in _IN_ROW if flag in flags), cited]).strip()
+    baselines = (f"baseline {mark}" for mark in inherited if mark in MARKS and mark not in flags)
+    return " ".join(filter(None, [*(flag for flag in _IN_ROW if flag in flags), cited, *baselines]))
 
 
 def withheld_reasons(withheld: Iterable[Difference]) -> list[str]:
@@ -74,7 +94,14 @@ def outcome_reasons(result: Comparison | Overhead) -> list[str]:
 def comparison_reasons(comparison: Comparison) -> list[str]:
     reasons = outcome_reasons(comparison)
     reasons += [f"As expected, {each.text}." for each in comparison.expected]
-    if comparison.ratio.method == "means" if comparison.ratio else not comparison.why_no_cpu_per_request:
+    if unpaired := comparison.unpaired:
+        reasons.append(
+            f"The ratio and the means are not from the same trials: the ratio leaves out {unpaired} "
+            "whose rounds the other side lacks."
+        )
+    if comparison.unequal_work:
+        reasons.append(f"No ratio of the totals: {comparison.unequal_work}.")
+    elif comparison.ratio.method == "means" if comparison.ratio else not comparison.why_no_cpu_per_request:
         reasons.append("A figure of zero or less has no logarithm, so there is no interval and no verdict.")
     return reasons
 

@@ -122,6 +122,11 @@ class Runtime(ABC):
         """What the TEE will measure of this image, by name, where that can be computed."""
         return {}
 
+    @classmethod
+    def caveats(cls, target: Target, *, is_job: bool) -> dict[str, str]:
+        """By metric, what a report must say beside the figure."""
+        return {}
+
     @abstractmethod
     def package(self, root: Rootfs, program: Program) -> Image:
         """The image: a cached folder with all that `start` needs."""

@@ -15,6 +15,7 @@ from sealbench.hosts.topology import read_topology
 from sealbench.hosts.usage import Task, Usage, read_tasks, usage_of
 from sealbench.model.checks import Check
 from sealbench.model.errors import HostError
+from sealbench.model.target import Target
 from sealbench.qemu.argv import HASHES_FILE, Guest, Platform, qemu_argv
 from sealbench.qemu.installation import describe_platform
 from sealbench.qemu.machine import Machine
@@ -120,6 +121,10 @@ class GuestRuntime(Runtime):
     # Whether QEMU is given a Linux kernel. Otherwise the firmware must be able to boot a disk.
     boots_linux: ClassVar[bool] = False
     instance_class: ClassVar[type[GuestInstance]] = GuestInstance
+
+    @classmethod
+    def caveats(cls, target: Target, *, is_job: bool) -> dict[str, str]:
+        return {"peak_memory": "A guest's memory includes QEMU's own, which is some tens of MiB."}
 
     @property
     def also_trusts(self) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 from sealbench.model.errors import SealbenchError
 from sealbench.model.trial import FORMAT_VERSION, SweepRecord, Trial
+from sealbench.store.writing import naming, replace_files
 
 DEFAULT_PARENT = Path("results")
 RECORD_FILE = "sweep.json"
@@ -32,6 +33,10 @@ class Results:
     trials: tuple[Trial, ...]
     # True when the last line was cut short by a crash and has been left out.
     torn: bool = False
+    # Lines that repeat an earlier one, and have been left out.
+    repeated: int = 0
+    # Trials that were taken out because another folder of the same report has them.
+    counted_elsewhere: tuple[Trial, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,11 @@ class ResultsFolder:
         folder.path.mkdir(parents=True, exist_ok=True)
         # Exclusive, so that of two runners given one folder only one goes on.
         (folder.path / TRIALS_FILE).touch(exist_ok=False)
-        folder.write_record(record)
+        with ExitStack() as undo:
+            # Without its record it would be neither a sweep nor an empty folder.
+            undo.callback((folder.path / TRIALS_FILE).unlink)
+            folder.write_record(record)
+            undo.pop_all()
         return folder
 
     @property
@@ -59,17 +68,12 @@ class ResultsFolder:
         return (self.path / RECORD_FILE).is_file()
 
     def write_record(self, record: SweepRecord) -> None:
-        draft = self.path / f"{RECORD_FILE}.new"
-        with draft.open("w", encoding="utf-8") as file:
-            file.write(record.model_dump_json(indent=2) + "\n")
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self.path / RECORD_FILE)
+        replace_files({self.path / RECORD_FILE: record.model_dump_json(indent=2).encode() + b"\n"})
 
     def append(self, trials: Iterable[Trial]) -> None:
         """Add trials in one write that reaches the disk before this returns."""
         lines = "".join(trial.model_dump_json(exclude_defaults=True) + "\n" for trial in trials)
-        with (self.path / TRIALS_FILE).open("a+b") as file:
+        with naming(self.path / TRIALS_FILE), (self.path / TRIALS_FILE).open("a+b") as file:
             _end_last_line(file.fileno())
             file.write(lines.encode())
             file.flush()
@@ -104,20 +108,26 @@ class ResultsFolder:
         record = self.read_record()
         file = self.path / TRIALS_FILE
         lines = file.read_bytes().split(b"\n") if file.exists() else []
-        trials = []
+        trials: dict[str, list[Trial]] = {}
+        kept, repeated, torn = [], 0, False
         for number, line in enumerate(lines, start=1):
             if not line.strip():
                 continue
             try:
-                trials.append(Trial.model_validate_json(line))
+                trial = Trial.model_validate_json(line)
             except ValidationError as error:
-                if number == len(lines):
-                    return Results(self.path, record, tuple(trials), torn=True)
+                if torn := number == len(lines):
+                    break
                 raise SealbenchError(
                     f"{file}, line {number}, is not a trial: {error.errors()[0]['msg']}",
                     "restore the file from a copy, or remove that line",
                 ) from None
-        return Results(self.path, record, tuple(trials))
+            if trial in trials.setdefault(trial.id, []):
+                repeated += 1
+            else:
+                trials[trial.id].append(trial)
+                kept.append(trial.checked())
+        return Results(self.path, record, tuple(kept), torn, repeated)
 
     def read_record(self) -> SweepRecord:
         file = self.path / RECORD_FILE
@@ -134,7 +144,7 @@ class ResultsFolder:
                     "upgrade sealbench",
                 )
             return SweepRecord.model_validate(data)
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, RecursionError):
             raise SealbenchError(f"{file} is damaged", "restore it from a copy") from None
 
 
@@ -163,7 +173,7 @@ def newest_sweep(parent: Path = DEFAULT_PARENT) -> Path:
     for file in parent.glob(f"*/{RECORD_FILE}"):
         try:
             created[file.parent] = str(json.loads(file.read_bytes())["created"])
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, RecursionError):
             continue
     if not created:
         raise SealbenchError(

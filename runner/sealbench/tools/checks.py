@@ -44,7 +44,7 @@ def assess(figures: Figures, tool: str) -> Reading:
 def unsteady(rates: tuple[float, float] | None) -> str | None:
     if not rates or not rates[1] > UNSTEADY_RATIO * rates[0]:
         return None
-    return f"the rate ran from under {max(rates[0] / rates[1], 0.001):.1%} of its peak up to the peak: {_NO_MEAN}"
+    return f"for part of the run, the rate was under 1/{UNSTEADY_RATIO} of its peak: {_NO_MEAN}"
 
 
 def _flag_unsteady(figures: Figures) -> None:

@@ -9,6 +9,7 @@ from sealbench.hosts import Completed
 from sealbench.model.trial import Conditions, EvidenceLevel, Measurement, Sample
 from sealbench.runtimes.instance import Findings
 from sealbench.store.folder import file_name
+from sealbench.store.writing import naming
 from sealbench.tools.base import Reading
 
 
@@ -52,10 +53,11 @@ class Record:
             self.keep(prefix + name, data)
 
     def keep(self, name: str, data: bytes) -> None:
-        (self.raw / file_name(name)).write_bytes(data)
+        with naming(file := self.raw / file_name(name)):
+            file.write_bytes(data)
 
     def keep_command(self, label: str, argv: Sequence[str]) -> None:
-        with (self.raw / "commands.txt").open("a", encoding="utf-8") as file:
+        with naming(path := self.raw / "commands.txt"), path.open("a", encoding="utf-8") as file:
             file.write(f"# {label}\n{shlex.join(argv)}\n")
 
     def keep_run(self, label: str, done: Completed) -> None:

@@ -13,8 +13,10 @@ from matplotlib.figure import Figure
 
 from sealbench.analysis.cells import unique
 from sealbench.model.errors import unknown
+from sealbench.report.document import printable
 from sealbench.report.model import StudyReport
 from sealbench.report.plots import bars, canvas, latencies, overheads
+from sealbench.store.writing import replace_files
 
 # Without a date, the same results give the same bytes.
 _METADATA: dict[str, dict[str, None]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
@@ -54,6 +56,8 @@ def draw(report: StudyReport, formats: Sequence[str]) -> list[Picture]:
                     stem = f"{key}-{re.sub(r'[^a-z0-9]+', '-', workload.lower())[:60].strip('-')}"
                     taken[stem] += 1
                     name = stem if taken[stem] == 1 else f"{stem}.{taken[stem]}"
+                    if unfinished := " ".join(printable(str(each)) for each in report.unfinished):
+                        plot.figure.text(0.005, 0.003, unfinished, size=7, va="bottom", parse_math=False)
                     files = {form: _encode(plot.figure, form) for form in formats}
                     pictures.append(Picture(name, topic, f"{plot.title}. {plot.caption}", files))
     return pictures
@@ -71,9 +75,7 @@ def save_plots(report: StudyReport, folder: Path, formats: Sequence[str]) -> lis
         if form not in _METADATA:
             raise unknown("plot format", form, _METADATA)
     folder.mkdir(parents=True, exist_ok=True)
-    paths = []
-    for picture in draw(report, formats or list(_METADATA)):
-        for form, content in picture.files.items():
-            paths.append(folder / f"{picture.name}.{form}")
-            paths[-1].write_bytes(content)
-    return paths
+    pictures = draw(report, formats or list(_METADATA))
+    files = {folder / f"{each.name}.{form}": data for each in pictures for form, data in each.files.items()}
+    replace_files(files)
+    return list(files)

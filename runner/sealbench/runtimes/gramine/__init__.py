@@ -128,6 +128,15 @@ class GramineRuntime(EnclaveRuntime):
     lacks = ENCLAVES_LACK | {"cpu-clock": "CPU times are wrong inside Gramine"}
     start_seconds = (3.0, 3.0)
 
+    @classmethod
+    def caveats(cls, target: Target, *, is_job: bool) -> dict[str, str]:
+        if "allowed-files" in target.tunings:
+            return {}
+        hashing = (
+            "Gramine's start includes hashing each trusted file that it opens, often for most of the time."
+        )
+        return dict.fromkeys(("time_to_ready", *(("cpu_time",) if is_job else ())), hashing)
+
     def build_checks(self) -> list[Check]:
         signing = ["gramine-sgx-sign", "gramine-sgx-sigstruct-view"] if self.target.confidential else []
         try:

@@ -15,6 +15,7 @@ from sealbench.hosts.network import Port
 from sealbench.model.catalog import DATA
 from sealbench.model.checks import Check
 from sealbench.model.errors import SealbenchError
+from sealbench.model.target import Target
 from sealbench.qemu.argv import Disk, Guest, Nic
 from sealbench.runtimes.base import IMAGE, Placement, Program
 from sealbench.runtimes.guest import UEFI, UEFI_TUNING, GuestInstance, GuestRuntime
@@ -92,6 +93,13 @@ class Unikraft(GuestRuntime):
     inspects_root = True
     instance_class = UnikraftInstance
     start_seconds = (0.5, 2.0)
+
+    @classmethod
+    def caveats(cls, target: Target, *, is_job: bool) -> dict[str, str]:
+        boot = "A Unikraft job's CPU time includes QEMU's start and the unikernel's boot."
+        return super().caveats(target, is_job=is_job) | dict.fromkeys(
+            ("cpu_time", "cpu_use") if is_job else (), boot
+        )
 
     @property
     def uses_uefi(self) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from sealbench.model.errors import SealbenchError
+from sealbench.store.writing import naming
 from sealbench.testbed.client_size import ClientSize
 
 PILOT_FOLDER = "pilot"
@@ -26,7 +27,11 @@ def keep_size(results: Path, size: ClientSize) -> ClientSize:
     """Gives the size that holds: of the nodes of a cluster, the first to store one decides."""
     folder = results / PILOT_FOLDER
     folder.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder) as name, (Path(name) / _FILE).open("wb") as draft:
+    with (
+        naming(folder),
+        tempfile.TemporaryDirectory(dir=folder) as name,
+        (Path(name) / _FILE).open("wb") as draft,
+    ):
         draft.write(TypeAdapter(ClientSize).dump_json(size, indent=2) + b"\n")
         draft.flush()
         os.fsync(draft.fileno())

@@ -1,0 +1,45 @@
+"""Totals such as CPU time, which compare only between equal amounts of work."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+from sealbench.analysis import intervals
+from sealbench.analysis.cells import ResultCell
+from sealbench.analysis.equal_load import CpuPerRequest, values_of
+from sealbench.analysis.intervals import Observation
+
+_EQUAL_WITHIN = 0.01
+
+
+def unequal_work(cell: ResultCell, baseline: ResultCell) -> str:
+    """Why the two totals have no ratio; empty for equal work, and for a figure that is no total."""
+    metric, first = cell.figure.metric, cell.measurements[0]
+    per_request = f"{metric}_per_request"
+    if metric != "cpu_time" and not any(sample.metric == per_request for sample in first.samples):
+        return ""
+    counts = [[count for _, count in _requests(side)] for side in (cell, baseline)]
+    if all(counts):
+        if abs(fmean(counts[0]) / fmean(counts[1]) - 1) <= _EQUAL_WITHIN:
+            return ""
+        return "the two sides served different numbers of requests, so compare it per request"
+    if first.samples[0].unit in ("1/s", "B/s"):
+        return "the two sides may have done different amounts of work in it"
+    return ""
+
+
+def cpu_time_per_request(cell: ResultCell, baseline: ResultCell, confidence: float) -> CpuPerRequest | None:
+    if cell.figure.metric != "cpu_time":
+        return None
+    own, other = (
+        [total._replace(value=total.value / count) for total, count in _requests(side)]
+        for side in (cell, baseline)
+    )
+    ratio = intervals.ratio(own, other, confidence)
+    return CpuPerRequest(ratio, intervals.mean(own), len(own), at_equal_load=False) if ratio else None
+
+
+def _requests(cell: ResultCell) -> Iterator[tuple[Observation, float]]:
+    for total, trial in zip(cell.observations, cell.trials, strict=True):
+        counts = values_of(trial, cell.figure.scenario, "requests")
+        if counts and min(counts) > 0:
+            yield total, fmean(counts)

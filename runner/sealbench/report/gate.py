@@ -1,0 +1,136 @@
+"""A pass or a failure for CI, with its reason: of a later sweep, or of overheads against a budget."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from sealbench.analysis.cells import ResultCell
+from sealbench.analysis.comparability import EMULATION, EXPECTABLE
+from sealbench.analysis.comparison import Comparison
+from sealbench.analysis.overheads import is_paced
+from sealbench.analysis.scenarios import is_startup
+from sealbench.model.errors import SealbenchError
+from sealbench.report import numbers, wording
+from sealbench.report.document import ReportSection
+from sealbench.report.model import StudyReport
+from sealbench.report.results import tabulated
+
+Status = Literal["pass", "fail", "error"]
+
+
+@dataclass
+class Gate:
+    """A check that could not have failed is an error and not a pass."""
+
+    title: str
+    # Whether what is missing or undecided fails too.
+    strict: bool
+    failures: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+    undecided: list[str] = field(default_factory=list)
+    passed: int = 0
+    error: SealbenchError | None = None
+
+    @property
+    def outcome(self) -> tuple[Status, str]:
+        if self.failures:
+            return "fail", _first(self.failures)
+        if self.error:
+            return "error", str(self.error)
+        if self.strict and (self.missing or self.undecided):
+            return "fail", _first([*self.missing, *self.undecided])
+        open_cells = (
+            f"{len(self.missing)} missing and {len(self.undecided)} undecided, which --strict would fail"
+        )
+        rest = f"; {open_cells}" if self.missing or self.undecided else ""
+        return "pass", f"{numbers.count(self.passed, 'cell')} within the limit{rest}"
+
+    def record(self) -> dict[str, object]:
+        status, reason = self.outcome
+        lists = {"failures": self.failures, "missing": self.missing, "undecided": self.undecided}
+        return {"status": status, "reason": reason, **lists}
+
+    def section(self) -> ReportSection:
+        status, reason = self.outcome
+        notes = [f"Status: {status}: {reason}.", *(self.failures if self.failures[1:] else ())]
+        notes += [
+            *(f"Missing: {each}" for each in self.missing),
+            *(f"Undecided: {each}" for each in self.undecided),
+        ]
+        return ReportSection(self.title, notes=notes)
+
+    def pass_if_sure(self, comparison: Comparison, limit: float) -> None:
+        """A cell that is not known to be worse by over `limit` passes only if that is ruled out."""
+        slowdown, name = comparison.slowdown, cell_name(comparison.cell)
+        if comparison.cell.better is None:
+            return
+        both_zero = comparison.cell.mean.value == comparison.baseline.mean.value == 0
+        if comparison.outcome == "better" or both_zero:
+            self.passed += 1
+        elif comparison.withheld:
+            self.undecided.append(f"{name}: {comparison.withheld[0].text}")
+        elif not slowdown or not slowdown.interval:
+            self.undecided.append(f"{name}: its ratio has no interval")
+        elif slowdown.interval[1] <= 1 + limit:
+            self.passed += 1
+        else:
+            self.undecided.append(f"{name}: too noisy to tell, at {numbers.overhead_span(slowdown)}")
+
+    def refuse_unjudged(self, comparisons: Sequence[Comparison], subject: str) -> None:
+        unlike = [d for each in comparisons for d in each.withheld if d.aspect in (*EXPECTABLE, EMULATION)]
+        if unlike:
+            aspect = unlike[0].aspect
+            self.error = SealbenchError(
+                f"the {subject} cannot be judged: {unlike[0].text}",
+                "run both alike" + ("" if aspect == EMULATION else f", or add `--expect {aspect}`"),
+            )
+        elif not any(each.outcome for each in comparisons):
+            self.error = SealbenchError(
+                f"the {subject} share no cell that gets a verdict", "run both alike, with two rounds or more"
+            )
+
+
+def _first(texts: Sequence[str]) -> str:
+    return texts[0] + (f", and {len(texts) - 1} more" if texts[1:] else "")
+
+
+def cell_name(cell: ResultCell) -> str:
+    return f"{wording.figure_name(cell.figure)} on {cell.target}"
+
+
+def _exceeds(comparison: Comparison, budget: float) -> bool:
+    """As for a verdict, the difference must be significant, and its estimate beyond the limit."""
+    if bound := comparison.bound:
+        return bound.direction == "worse" and bound.slowdown > 1 + budget
+    slowdown = None if comparison.withheld else comparison.slowdown
+    return bool(slowdown and slowdown.low and slowdown.low > 1 and slowdown.value > 1 + budget)
+
+
+def budget_gate(report: StudyReport, budget: float, strict: bool) -> Gate:
+    """Of each row of the table. A server's start counts only if the filters ask for it."""
+    gate = Gate(f"Budget of {numbers.share(budget)} overhead", strict)
+    asked = report.selection.scenarios or report.selection.metrics
+    rows = [
+        row
+        for row in tabulated(report)
+        if row.baseline and (asked or not is_startup(row.cell.figure.scenario))
+    ]
+    comparisons = [row.comparison for row in rows if row.comparison and not is_paced(row.comparison)]
+    for each in comparisons:
+        marks = "".join(f" ({mark})" for mark in each.marks)
+        if _exceeds(each, budget):
+            gate.failures.append(
+                f"{cell_name(each.cell)}: the overhead is {wording.overhead_texts(each)[0]}{marks}"
+            )
+        else:
+            gate.pass_if_sure(each, budget)
+    gate.missing += [f"{cell_name(row.cell)}: {row.baseline} lacks it" for row in rows if not row.comparison]
+    measured = {(trial.workload, trial.target) for trial in report.trials if trial.valid}
+    tried = dict.fromkeys((trial.workload, trial.target) for trial in report.trials)
+    gate.failures += [
+        f"{work} on {target}: no trial is valid" for work, target in tried if (work, target) not in measured
+    ]
+    gate.missing += [f"{gap.workload} on {gap.target}: {gap.reason}" for gap in report.unavailable]
+    gate.missing += map(str, report.unfinished)
+    gate.refuse_unjudged(comparisons, "targets and their baselines")
+    return gate
