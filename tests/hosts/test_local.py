@@ -69,14 +69,22 @@ def test_usage_covers_the_whole_tree():
     assert 64 << 20 < used.peak_bytes < 128 << 20
 
 
-def test_an_endless_log_keeps_its_start_and_its_end():
-    log = console.Console()
-    log.feed(b"\x1b[2J\x1b[1;31mfirst\x1b[0m\r\n")
-    for _ in range(100):
-        log.feed((b"x" * 99 + b"\n") * 1000)
-    log.feed(b"last")
-    log.close()
-    lines = log.text().splitlines()
-    assert (lines[0], lines[-1]) == ("first", "last")
-    assert len(log.text()) < console.HEAD_BYTES + console.TAIL_BYTES + 1000
-    assert f"[{log.dropped_lines} lines left out]" in lines
+def test_a_child_that_left_the_group_does_not_hold_up_the_kill():
+    done = host.run(["sh", "-c", "setsid sleep 600 & echo $!; wait"], timeout=1)
+    os.kill(int(done.text), signal.SIGKILL)
+    assert done.timed_out
+
+
+def test_a_build_and_its_files_end_with_a_killed_runner(tmp_path):
+    program = (
+        "import sys; from sealbench.build.commands import build_command, temporary_folder\n"
+        "with temporary_folder() as folder:"
+        " build_command('sh', '-c', 'mktemp -d; sleep 600 & echo $! >\"$0\"; wait', sys.argv[1])"
+    )
+    (tmp_path / "tmp").mkdir()
+    note, environment = tmp_path / "pid", os.environ | {"TMPDIR": str(tmp_path / "tmp")}
+    with subprocess.Popen([sys.executable, "-c", program, note], env=environment) as parent:
+        pid = int(wait_until(lambda: note.exists() and note.read_text(), "the build's start", 60))
+        assert (is_running(pid), len(list((tmp_path / "tmp").iterdir()))) == (True, 2)
+        parent.kill()
+    wait_until(lambda: not is_running(pid) and not any((tmp_path / "tmp").iterdir()), "the build's end", 30)

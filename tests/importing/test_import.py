@@ -232,7 +232,7 @@ def test_a_file_that_contradicts_the_folder_changes_nothing(add, into, table, ca
 
 def test_a_write_that_fails_is_undone(add, into, monkeypatch):
     def full(descriptor):
-        raise OSError("No space left on device")
+        raise OSError(28, "No space left on device")
 
     add(TABLE)
     before = snapshot(into)

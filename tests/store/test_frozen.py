@@ -37,6 +37,10 @@ def test_it_opens_whole(folder):
 @pytest.mark.parametrize("folder", FROZEN, ids=lambda folder: folder.name)
 def test_it_gives_the_rows_and_samples_that_it_gave(folder):
     given = json.loads((folder / "expected.json").read_text())
+    for row in given["rows"]:
+        # Version 1 gave a ratio for CPU times that went into unequal amounts of work.
+        if row["metric"] == "cpu_time":
+            row |= dict.fromkeys(("ratio", "ratio_low", "ratio_high"))
     assert holds(load(folder).rows(), given["rows"])
     assert holds(load(folder).samples(), given["samples"])
     assert runner("report", folder, "--format", "html").status == 0

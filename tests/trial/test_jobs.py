@@ -63,3 +63,43 @@ def test_precision_spends_more_rounds_and_a_control_runs_twice(tmp_path, monkeyp
     cells = [("native", False), ("native", True), ("other", False)]
     ran = sorted((each.round, each.target, each.control) for each in trials_in(tmp_path / "out"))
     assert ran == [(number, *cell) for number in range(1, 5) for cell in cells]
+
+
+def with_parameters(tmp_path, scenario, parameters, status=0):
+    (tmp_path / "plan.toml").write_text(f"[parameters.tricks]\n{parameters}")
+    return trick(tmp_path / "out", "native", scenario, tmp_path / "plan.toml", status=status)
+
+
+def test_a_metric_amid_200_mb_of_output_is_still_the_headline(tmp_path):
+    (measurement,) = trick(tmp_path, "native", "chatty").measurements
+    assert [sample.metric for sample in measurement.samples[:2]] == ["middle", "time"]
+
+
+@pytest.mark.parametrize(
+    ("scenario", "metric", "cause"),
+    [("chatty", "middle nan s", "cannot be read"), ("report", "own 1e308 s", "not a usable number")],
+)
+def test_a_metric_that_is_no_measurement_makes_the_trial_invalid(tmp_path, scenario, metric, cause):
+    assert cause in with_parameters(tmp_path, scenario, f'metric = "{metric}"', status=1).problems[0]
+
+
+def test_a_jobs_metric_does_not_replace_the_runners(tmp_path):
+    names = ("peak_memory", "cpu_time", "time_to_ready")
+    trial = with_parameters(tmp_path, "report", f"metric = {[f'{name} 77 -' for name in names]}")
+    for name, measurement in zip(names, trial.measurements, strict=True):
+        found = figures(trial, measurement.scenario)
+        assert found[f"job_{name}"] == 77 != found[name]
+
+
+def test_the_memory_of_forked_children_adds_up(tmp_path):
+    assert "memory" in with_parameters(tmp_path, "family", "own = 60", status=1).problems[0]
+
+
+def test_pages_that_they_share_count_once(tmp_path):
+    peak = figures(with_parameters(tmp_path, "family", "shared = 60\nown = 10"), "family")["peak_memory"]
+    assert 120 << 20 <= peak < 130 << 20
+
+
+def test_shared_memory_does_not_outlive_a_trial(tmp_path):
+    for out in ("first", "second"):
+        assert figures(trick(tmp_path / out, "native", "share"), "share")["fresh"] == 1

@@ -177,3 +177,13 @@ def test_a_declared_kernel_is_launched_under_its_tee():
     assert all(word in line for word in ("sev-snp-guest", "-bios", "fat:esp", "disable-legacy=on"))
     assert "-kernel" not in line
     assert "kernel-hashes=on" not in line
+
+
+@pytest.mark.system
+@needs_unikraft
+def test_no_image_is_built_that_a_sweep_would_refuse(tmp_path):
+    description = (TRICKS / "workload.toml").read_text().partition("[scenarios")[0]
+    description += '[scenarios.run]\ncommand = ["/usr/bin/tricks"]\nneeds = ["fork"]'
+    folder = write_workload(tmp_path, "forks", description, tricks_c=(TRICKS / "tricks.c").read_text())
+    done = runner("image", "--workload", folder, "--runtime", "unikraft")
+    assert (done.status, "it needs fork" in done.err) == (2, True)

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/io.h>
+#include <sys/shm.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -77,6 +78,24 @@ int main(int argc, char **argv)
         puts("last words");
         for (;;)
             sleep(1);
+    } else if (!strcmp(trick, "chatty")) {
+        static char lines[1 << 16];
+        memset(lines, '\n', sizeof lines);
+        for (int i = 0; i < 3200; i++) {
+            fwrite(lines, 1, sizeof lines, stdout);
+            if (i == 1600)
+                printf("@sealbench metric %s\n", argv[2]);
+        }
+    } else if (!strcmp(trick, "report")) {
+        printf("@sealbench metric %s\n", argv[2]);
+    } else if (!strcmp(trick, "family")) {
+        fill(atoi(argv[2]));
+        for (int i = 0; i < 6; i++)
+            if (fork() == 0)
+                return fill(atoi(argv[3])) && pause();
+        sleep(2);
+    } else if (!strcmp(trick, "share")) {
+        count("fresh", shmget(0x5ea1, 4096, IPC_CREAT | IPC_EXCL | 0600) >= 0);
     } else if (!strcmp(trick, "hoard")) {
         for (int i = 0; i < 256; i++)
             if (!fill(4)) {
