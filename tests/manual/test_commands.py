@@ -16,13 +16,13 @@ from sealbench.cli import app
 from sealbench.model.catalog import DATA
 from sealbench.model.trial import Conditions
 from sealbench.store import ResultsFolder
-from support.trials import measured, rate, trial, write_folder
+from support.trials import measured, rate, series, trial, write_folder
 
 PAGES = [DATA / "README.md", *sorted(DATA.glob("docs/**/*.md"))]
 ONLY_PARSED = {"clean", "doctor", "image", "leak-check", "list", "new-workload", "setup", "tcb", "--resume"}
 # Those of docs/how-to/own-workload.md.
 OWN_WORKLOADS = {"shop": "--server", "sorter": None}
-FOLDERS = ["example", "before", "after", "one", "first", "cloud", "any", "any/shards/1"]
+FOLDERS = ["example", "one", "first", "cloud", "any", "any/shards/1"]
 HOSTS = ["lab1", "plain", "cvm", "encrypted", "sealed"]
 
 
@@ -49,6 +49,8 @@ def invent_what_the_example_lacks(results):
     for cpu, target in (("intel", "native@lab1"), ("amd", "native@lab2")):
         kernels = trial(target, 1, *speeds, workload="kernels", conditions=Conditions(cpu_model=cpu))
         write_folder(results / cpu, [kernels])
+    for name in ("before", "after"):
+        write_folder(results / name, series("vm", [1000, 1001, 999]) + series("vm:snp", [900, 901, 899]))
     ResultsFolder(results / "any").append([trial("vm", 1, measured("get", rate(1, "vm_exits")))])
 
 
@@ -66,6 +68,8 @@ def desk(tmp_path_factory):
     (folder / "hosts.toml").write_text("".join(entries))
     for name, tool in (("plain", "wrk"), ("snp", "wrk2")):
         shutil.copy(DATA / f"tests/tools/outputs/{tool}.txt", folder / f"{name}-1.txt")
+    (folder / "study/vm/web").mkdir(parents=True)
+    shutil.copy(folder / "plain-1.txt", folder / "study/vm/web/run-1.txt")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         for name, flag in OWN_WORKLOADS.items():
