@@ -24,10 +24,15 @@ def site(tmp_path):
 def test_a_link_among_them_leads_to_their_own_file(site, destination):
     (site / "link").symlink_to(destination)
     files = own_files({"/etc": "site"}, site.parent)
-    assert {path: file.read_text() for path, file in files.items()} == {"/etc/link/index": "own", "/etc/pages/index": "own"}
+    assert {path: file.read_text() for path, file in files.items()} == {
+        "/etc/link/index": "own",
+        "/etc/pages/index": "own",
+    }
 
 
-@pytest.mark.parametrize("destination", ["/etc/passwd", "/usr/share", "../../secret", "../..", "absent", ".", "link"])
+@pytest.mark.parametrize(
+    "destination", ["/etc/passwd", "/usr/share", "../../secret", "../..", "absent", ".", "link"]
+)
 def test_one_that_leads_elsewhere_is_refused(site, destination):
     (site / "link").symlink_to(destination)
     with pytest.raises(SealbenchError, match="link"):
@@ -41,7 +46,10 @@ def rootfs(tmp_path):
         (tmp_path / folder).mkdir(parents=True)
     (tmp_path / "z.c").write_text("int answer(void) { return 42; }")
     (tmp_path / "main.c").write_text("int answer(void); int main(void) { return answer(); }")
-    for command in ("cc -shared -fPIC -Wl,-soname,libz.so.1 z.c -o opt/z.so", "cc main.c opt/z.so -o usr/bin/job"):
+    for command in (
+        "cc -shared -fPIC -Wl,-soname,libz.so.1 z.c -o opt/z.so",
+        "cc main.c opt/z.so -o usr/bin/job",
+    ):
         subprocess.run(command.split(), cwd=tmp_path, check=True)
     (tmp_path / "usr/lib/x86_64-linux-gnu/libz.so.1").symlink_to("/opt/z.so")
     (tmp_path / "usr/bin/true").symlink_to("/usr/bin/job")
@@ -52,7 +60,10 @@ def rootfs(tmp_path):
 @pytest.mark.parametrize("name", ["usr/bin/job", "usr/bin/true"])
 def test_a_program_of_another_rootfs_brings_the_libraries_of_that_one(rootfs, name):
     supplied = with_libraries(find_supplied(name, rootfs, Settings()))
-    assert (supplied.program, supplied.libraries) == (rootfs / "usr/bin/job", {"libz.so.1": rootfs / "opt/z.so"})
+    assert (supplied.program, supplied.libraries) == (
+        rootfs / "usr/bin/job",
+        {"libz.so.1": rootfs / "opt/z.so"},
+    )
 
 
 def test_a_library_that_it_lacks_is_not_taken_from_this_machine(rootfs):

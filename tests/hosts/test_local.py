@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from sealbench.hosts import LocalHost, console
+from sealbench.hosts import LocalHost
 from sealbench.hosts.usage import process_tree, usage_of
 from sealbench.model.errors import HostError
 from support.sweeps import wait_until

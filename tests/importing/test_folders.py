@@ -32,7 +32,11 @@ def places(outcome):
 
 
 def test_a_study_comes_in_with_one_command_and_is_paired_by_round(tmp_path):
-    files = {f"{target}/web/run-{n}.txt": report(n + base) for target, base in (("native", 4), ("vm", 1)) for n in range(3)}
+    files = {
+        f"{target}/web/run-{n}.txt": report(n + base)
+        for target, base in (("native", 4), ("vm", 1))
+        for n in range(3)
+    }
     study, out = write(tmp_path / "study", files | {"README.md": "Notes"}), tmp_path / "out"
     done = runner("import", study, "--into", out, "--name-pattern", PATTERN, "--json")
     assert (done.status, done.json["trials"], "README.md" in done.err) == (0, 6, True)
@@ -52,7 +56,11 @@ def test_a_folders_other_files_are_named_and_block_nothing(tmp_path):
 
 @pytest.mark.parametrize(
     ("files", "cause"),
-    [({"1.txt": ""}, "is empty"), ({"1.txt": report(1), "2.txt": report(2)[:200]}, "2.txt.*cut short"), ({}, "no file")],
+    [
+        ({"1.txt": ""}, "is empty"),
+        ({"1.txt": report(1), "2.txt": report(2)[:200]}, "2.txt.*cut short"),
+        ({}, "no file"),
+    ],
 )
 def test_a_folder_without_results_or_with_a_damaged_one_is_refused(tmp_path, files, cause):
     with pytest.raises(SealbenchError, match=cause):
@@ -69,7 +77,11 @@ def test_too_many_files_are_refused_before_any_is_read(tmp_path, monkeypatch):
     ("pattern", "name", "place"),
     [
         ("{target}_{round}.*", "a/vm:snp_07.log", ("vm:snp", "http", 7)),
-        ("{workload}/*/{target}-{round}.txt", "web (old)/x/gramine-sgx-12.txt", ("gramine-sgx", "web (old)", 12)),
+        (
+            "{workload}/*/{target}-{round}.txt",
+            "web (old)/x/gramine-sgx-12.txt",
+            ("gramine-sgx", "web (old)", 12),
+        ),
         ("./{target}{round}.txt", None, None),
     ],
 )
@@ -93,7 +105,9 @@ def test_what_a_pattern_takes_from_a_path(tmp_path, pattern, name, place):
 )
 def test_a_pattern_that_settles_nothing_is_refused(tmp_path, pattern, labels, cause):
     with pytest.raises(SealbenchError, match=cause):
-        import_files([write(tmp_path, {"vm-snp-web.txt": report(1)})], tmp_path / "out", Labels(**labels), pattern)
+        import_files(
+            [write(tmp_path, {"vm-snp-web.txt": report(1)})], tmp_path / "out", Labels(**labels), pattern
+        )
 
 
 def test_a_copy_is_no_further_round_and_a_round_has_one_run(tmp_path):
@@ -130,11 +144,15 @@ def test_runs_that_two_folders_imported_count_once(tmp_path):
 def test_a_wide_table_keeps_its_targets_names_and_skips_what_was_not_measured(tmp_path):
     table = "Workload;Metric;Unit;Native;VM:snp;Remark\ndb;time;ms;1,5;2,5;cold\ndb;read;MB/s;3;n/a;\n"
     import_files([write(tmp_path, {"t.csv": table}) / "t.csv"], tmp_path / "out", Labels())
-    found = [(each.target, figures(each.measurements[0])) for each in ResultsFolder(tmp_path / "out").read().trials]
+    found = [
+        (each.target, figures(each.measurements[0])) for each in ResultsFolder(tmp_path / "out").read().trials
+    ]
     assert found == [("Native", {"time": 0.0015, "read": 3e6}), ("VM:snp", {"time": 0.0025})]
 
 
-@pytest.mark.parametrize("columns", ["mean,stdev", "native,overhead %", "native,threads", "a,a", "native,vm (ms)"])
+@pytest.mark.parametrize(
+    "columns", ["mean,stdev", "native,overhead %", "native,threads", "a,a", "native,vm (ms)"]
+)
 def test_a_column_of_statistics_is_never_a_target(tmp_path, columns):
     study = write(tmp_path, {"t.csv": f"workload,metric,unit,{columns}\ndb,time,s,1,2\n"})
     with pytest.raises(SealbenchError, match="does not look like one"):

@@ -159,5 +159,7 @@ def test_wrong_flags(tmp_path, arguments, word):
 
 def test_sizes_times_grid_points_have_a_limit(dry_run):
     sizes = f"rounds = 1\nvcpus = {list(range(1, 51))}\nmemory = {[f'{n}G' for n in range(1, 101)]}\n"
-    done = dry_run(f'{BASE}scenarios = "get"\n{sizes}[parameters.redis]\nconnections = {list(range(1, 1001))}')
+    done = dry_run(
+        f'{BASE}scenarios = "get"\n{sizes}[parameters.redis]\nconnections = {list(range(1, 1001))}'
+    )
     assert (done.status, "the limit is 200000" in done.err) == (2, True)

@@ -22,7 +22,9 @@ def sweep(path, speed=1, overhead=0.25, *others, noise=NOISE, **record):
 @pytest.mark.parametrize(
     ("speed", "overhead", "plain", "by_overhead"), [(1.12, 0.40, 0, 1), (0.85, 0.25, 1, 0), (1, 0.10, 0, 0)]
 )
-def test_overheads_are_compared_whatever_the_hosts_speed(runner, tmp_path, speed, overhead, plain, by_overhead):
+def test_overheads_are_compared_whatever_the_hosts_speed(
+    runner, tmp_path, speed, overhead, plain, by_overhead
+):
     pair = sweep(tmp_path / "a"), sweep(tmp_path / "b", speed, overhead)
     runner("compare", *pair, GATE, status=plain)
     found = json.loads(runner("compare", *pair, GATE, "--overhead", "--format", "json", status=by_overhead))
@@ -50,7 +52,9 @@ def test_a_noisy_cell_is_named_and_fails_when_strict(runner, tmp_path):
 
 @pytest.mark.parametrize(("budget", "status"), [("30%", 0), ("0.2", 1), ("150%", 0)])
 def test_a_budget(runner, tmp_path, budget, status):
-    found = json.loads(runner("report", sweep(tmp_path), "--fail-over", budget, "--format", "json", status=status))
+    found = json.loads(
+        runner("report", sweep(tmp_path), "--fail-over", budget, "--format", "json", status=status)
+    )
     assert (found["status"], "+25.0%" in found["reason"]) == (["pass", "fail"][status], bool(status))
 
 
@@ -73,7 +77,9 @@ def test_a_target_without_a_valid_trial_breaks_any_budget(runner, tmp_path):
     assert "no trial is valid" in runner("report", tmp_path, "--fail-over", "900%", status=1)
 
 
-@pytest.mark.parametrize(("budget", "cause"), [("30", "write it like 5%"), ("30%", "no cell that gets a verdict")])
+@pytest.mark.parametrize(
+    ("budget", "cause"), [("30", "write it like 5%"), ("30%", "no cell that gets a verdict")]
+)
 def test_a_budget_that_could_not_fail_is_an_error(runner, tmp_path, budget, cause):
     write_folder(tmp_path, series("vm", [100]) + series("vm:snp", [1]))
     with pytest.raises(SealbenchError, match=cause):

@@ -11,7 +11,11 @@ from sealbench.model.trial import Conditions, Sample
 from support.trials import measured, rate, seconds, series, trial, write_folder
 
 PLAN = {"workloads": ["redis"], "targets": ["native", "vm"], "rounds": 3}
-FOUR_ROUNDS = [each for pair in zip(series("native", [9, 8, 9, 8]), series("vm", [4, 5, 5, 4]), strict=True) for each in pair]
+FOUR_ROUNDS = [
+    each
+    for pair in zip(series("native", [9, 8, 9, 8]), series("vm", [4, 5, 5, 4]), strict=True)
+    for each in pair
+]
 
 
 def words(text):
@@ -66,7 +70,9 @@ def test_rounds_that_a_precision_asks_for_are_planned(runner, tmp_path):
 
 def test_a_row_says_when_its_ratio_and_its_means_come_from_different_trials(tmp_path):
     sides = {"native": {1: 1, 2: 1, 3: 1, 4: 1}, "vm": {1: 1, 2: 1, 7: 5, 8: 5}}
-    trials = [trial(name, n, measured("run", seconds(time))) for name in sides for n, time in sides[name].items()]
+    trials = [
+        trial(name, n, measured("run", seconds(time))) for name in sides for n, time in sides[name].items()
+    ]
     row = row_of(write_folder(tmp_path / "a", trials), "time", "vm")
     assert (row["mean"], row["ratio"], row["pairs"]) == (3, 1, 2)
     assert "not from the same trials" in row["warnings"][0]
@@ -80,7 +86,8 @@ def busy(target, requests, **fields):
 
 
 @pytest.mark.parametrize(
-    ("requests", "ratio", "per_request"), [((1000, 70), None, 1000 / 70), ((1000, 1000), 1, None), ((0, 0), None, None)]
+    ("requests", "ratio", "per_request"),
+    [((1000, 70), None, 1000 / 70), ((1000, 1000), 1, None), ((0, 0), None, None)],
 )
 def test_cpu_time_is_compared_for_equal_work_or_per_request(tmp_path, requests, ratio, per_request):
     write_folder(tmp_path, busy("native", requests[0]) + busy("gramine", requests[1]))
@@ -100,30 +107,53 @@ def test_cpu_time_is_compared_for_equal_work_or_per_request(tmp_path, requests, 
     ],
 )
 def test_what_a_figure_includes_is_said_beside_it(tmp_path, target, metric, client, said):
-    write_folder(tmp_path, [trial(target, 1, measured("run", seconds(1, metric)), conditions=Conditions(client=client))])
+    write_folder(
+        tmp_path,
+        [trial(target, 1, measured("run", seconds(1, metric)), conditions=Conditions(client=client))],
+    )
     assert [said in text for text in row_of(tmp_path, metric, target)["warnings"]] == [True] * bool(said)
 
 
 def test_a_footprint_is_not_emulated_because_its_baseline_was(runner, tmp_path):
     code = {"trusted_code": {"workload": 1}}
-    write_folder(tmp_path, series("vm", [1, 2], flags=("emulated",), **code) + series("gramine", [1, 2], **code))
+    write_folder(
+        tmp_path, series("vm", [1, 2], flags=("emulated",), **code) + series("gramine", [1, 2], **code)
+    )
     footprint = runner("report", tmp_path, "--baseline", "vm").partition("Footprint")[2]
     assert [name for name in ("vm", "gramine") if re.search(f"{name} .*emulated", footprint)] == ["vm"]
-    assert re.search("gramine.*baseline emulated", runner("report", tmp_path, "--baseline", "vm", "--format", "md"))
+    assert re.search(
+        "gramine.*baseline emulated", runner("report", tmp_path, "--baseline", "vm", "--format", "md")
+    )
 
 
 @pytest.mark.parametrize(
     ("values", "drifts"),
-    [([100, 97, 80, 20], True), ([100, 80, 60], True), ([9, 5, 2, 1, 0], True), ([100, 99, 98], False), ([9, 5, 9, 5], False)],
+    [
+        ([100, 97, 80, 20], True),
+        ([100, 80, 60], True),
+        ([9, 5, 2, 1, 0], True),
+        ([100, 99, 98], False),
+        ([9, 5, 9, 5], False),
+    ],
 )
 def test_a_steady_fall_of_any_shape_is_drift(tmp_path, values, drifts):
-    assert ("drift" in row_of(write_folder(tmp_path, series("vm", values)), "throughput", "vm")["flags"]) == drifts
+    assert (
+        "drift" in row_of(write_folder(tmp_path, series("vm", values)), "throughput", "vm")["flags"]
+    ) == drifts
 
 
 def test_a_flawed_run_is_shown_on_request_marked_and_without_a_verdict(runner, tmp_path):
     missed = {"problems": ("reads missed the cache",)}
     unproven = series("vm:snp", [5, 5], **missed)
-    write_folder(tmp_path, [*series("native", [10, 10]), *series("native", [1], **missed), *series("vm", [5, 5], **missed), *unproven])
+    write_folder(
+        tmp_path,
+        [
+            *series("native", [10, 10]),
+            *series("native", [1], **missed),
+            *series("vm", [5, 5], **missed),
+            *unproven,
+        ],
+    )
     assert [row["target"] for row in load(tmp_path).rows()] == ["native"]
     native, vm = json.loads(runner("report", tmp_path, "--include-flawed", "--format", "json"))["rows"]
     assert (native["mean"], native["flags"]) == (10, [])

@@ -27,7 +27,10 @@ def sweep(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("flags", "name"),
-    [(["--output", "table.md"], "table.md"), (["--plots", ".", "--workload", "kernels", "--plot-format", "svg"], "overhead-kernels.svg")],
+    [
+        (["--output", "table.md"], "table.md"),
+        (["--plots", ".", "--workload", "kernels", "--plot-format", "svg"], "overhead-kernels.svg"),
+    ],
 )
 def test_a_good_file_is_kept_and_named(sweep, tmp_path, flags, name):
     (tmp_path / name).write_text("good")

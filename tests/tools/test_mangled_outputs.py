@@ -11,7 +11,9 @@ from sealbench.tools.figures import UnreadableError
 from support.load_outputs import OWN, PUBLIC
 
 _FOLDERS = (PUBLIC, PUBLIC.parent / "import-cases")
-FILES = {f"own/{file.name}": (file.name.partition(".")[0], file) for file in sorted(OWN.parent.glob("*outputs/*"))}
+FILES = {
+    f"own/{file.name}": (file.name.partition(".")[0], file) for file in sorted(OWN.parent.glob("*outputs/*"))
+}
 FILES |= {
     f"{tool}/{file.name}": (tool, file)
     for folder in _FOLDERS
@@ -44,7 +46,9 @@ def mangled(draw, text):
     options = {"drop_whitespace": False, "expand_tabs": False, "replace_whitespace": False}
     if draw(st.booleans()):
         return "\n".join(textwrap.fill(line, width, **options) for line in text.splitlines()) + "\n"
-    return "".join(line[at : at + width] + "\n" for line in text.splitlines() for at in range(0, len(line) or 1, width))
+    return "".join(
+        line[at : at + width] + "\n" for line in text.splitlines() for at in range(0, len(line) or 1, width)
+    )
 
 
 @pytest.mark.parametrize("name", FILES)

@@ -26,7 +26,10 @@ def scenario(file, command):
         ("$ taskset -c 3 redis-benchmark -q", "get"),
         ("$ docker run -d -P --name redis-benchmark img redis-benchmark -P16 -q", "get/pipeline=16"),
         ("$ ssh -c aes -p 22 lab 'redis-benchmark -q -r 500' | tee -c 9", "get/keys=500"),
-        ("$ redis-benchmark --tls \\\n  -a hunter2 -d 64 -c 8 2>&1 # -P 4", "get/connections=8/value_size=64/tls=true"),
+        (
+            "$ redis-benchmark --tls \\\n  -a hunter2 -d 64 -c 8 2>&1 # -P 4",
+            "get/connections=8/value_size=64/tls=true",
+        ),
         ("$ redis-benchmark -P 16\n$ redis-benchmark", "get"),
         ("$ redis-benchmark -d $SIZE --future-option 7", "get/future_option=7"),
     ],
@@ -122,7 +125,9 @@ def test_a_likeness_is_not_redis_benchmark(text):
     assert read("redis-benchmark", text) == []
 
 
-@pytest.mark.parametrize("text", ["SET,96.42", '"op","ms"\n"SET","1.25"', "test,rps_k\nGET,1.25", '"GET","0.431"'])
+@pytest.mark.parametrize(
+    "text", ["SET,96.42", '"op","ms"\n"SET","1.25"', "test,rps_k\nGET,1.25", '"GET","0.431"']
+)
 def test_rows_that_could_hold_anything_say_what_would_settle_it(text):
     with pytest.raises(UnreadableError, match="test,rps"):
         read("redis-benchmark", text)
@@ -138,7 +143,10 @@ def test_vegetas_interim_reports_are_no_runs():
 
 @pytest.mark.parametrize(
     ("pattern", "replacement", "flag"),
-    [(r"4 connections", "400 connections", "unanswered-connections"), (r"(Req/Sec +(\S+) +)\S+", r"\1\2", "unsteady")],
+    [
+        (r"4 connections", "400 connections", "unanswered-connections"),
+        (r"(Req/Sec +(\S+) +)\S+", r"\1\2", "unsteady"),
+    ],
 )
 def test_an_imported_run_is_flagged_by_what_its_text_shows(pattern, replacement, flag):
     assert only_reading("wrk", own("wrk.txt")).measurement.flags == ()
@@ -151,10 +159,14 @@ def test_a_collapse_shows_in_each_tools_progress(last, flags):
     redis = "".join(f"GET: rps={rate}.0 (overall: 500.0) avg_msec=1\n" for rate in rates) + QUIET
     memtier = json.loads(own("memtier_benchmark.json"))
     memtier["ALL STATS"]["Totals"]["Time-Serie"] = {str(n): {"Count": rate} for n, rate in enumerate(rates)}
-    lines = "".join(f"[  5] {n}.00-{n + 1}.00 sec 1 MBytes {rate} Mbits/sec\n" for n, rate in enumerate(rates))
+    lines = "".join(
+        f"[  5] {n}.00-{n + 1}.00 sec 1 MBytes {rate} Mbits/sec\n" for n, rate in enumerate(rates)
+    )
     texts = {
         "redis-benchmark": redis,
         "memtier_benchmark": json.dumps(memtier),
         "iperf3": udp_report(64, 9000).replace("5201\n", f"5201\n{lines}"),
     }
-    assert {tool: only_reading(tool, text).measurement.flags for tool, text in texts.items()} == dict.fromkeys(texts, flags)
+    assert {
+        tool: only_reading(tool, text).measurement.flags for tool, text in texts.items()
+    } == dict.fromkeys(texts, flags)

@@ -1,6 +1,5 @@
 """Servers that answer correctly, and still not as a load tool or a probe assumes."""
 
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -12,7 +11,6 @@ from sealbench.trial.load.in_flight import with_in_flight_check
 from support.cli import figures, write_workload
 from support.load_servers import measured, sweep
 from support.runtimes import needs_unikraft
-from support.sweeps import wait_until
 from support.trials import measured as measurement
 from support.trials import rate, seconds
 
@@ -66,10 +64,13 @@ def test_a_unikernel_that_exits_at_once_is_not_waited_for(tmp_path):
 
 @pytest.mark.parametrize("tool", ["wrk", "redis-benchmark", "memtier_benchmark", "vault-benchmark"])
 @pytest.mark.parametrize(
-    ("answered", "client_use", "valid"), [(19, 0.05, True), (10, 0.05, False), (10, 0.6, True), (2, 0.6, False), (2, 0.9, True)]
+    ("answered", "client_use", "valid"),
+    [(19, 0.05, True), (10, 0.05, False), (10, 0.6, True), (2, 0.6, False), (2, 0.9, True)],
 )
 def test_a_busy_client_explains_fewer_requests_in_flight(tool, answered, client_use, valid):
-    parameters = TOOLS[tool].resolve({"connections": 20} | ({"token": "t"} if "vault" in tool else {}), "test")
+    parameters = TOOLS[tool].resolve(
+        {"connections": 20} | ({"token": "t"} if "vault" in tool else {}), "test"
+    )
     reading = Reading(measurement("load", rate(answered * 1000), seconds(0.001, "latency_mean")), seconds=10)
     sides = Sides(target=1, target_cpus=1, tool=client_use, tool_threads=1, client_cpus=1)
     assert (not with_in_flight_check(reading, parameters, Endpoint("", 0), sides, False).problems) == valid
