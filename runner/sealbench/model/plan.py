@@ -11,6 +11,8 @@ from sealbench.model.quantities import GIB, MIB, Bytes, Count, Seconds
 from sealbench.model.workload import DEFAULT_VARIANT, Enclave, Name, PackageName, Requirement, RootPath
 
 MAX_TRIALS = 100_000
+# Over all trials, each point of a grid and each repetition counted.
+MAX_RUNS = 200_000
 # Points in one scenario's grid.
 MAX_STEPS = 1_000
 # In a table by workload or scenario, the key that stands for all.
@@ -157,6 +159,10 @@ class Plan(Strict):
         # A workload may be given by the path of its folder.
         counts = [self.vcpus_of(PurePath(each).name) for each in self.workloads]
         return min(map(min, counts or [self.vcpus, *map(self.vcpus_of, self.overrides)]))
+
+    @property
+    def sets_start_timeout(self) -> bool:
+        return bool(self.start_timeout != Plan.model_fields["start_timeout"].default)
 
     @property
     def most_rounds(self) -> int:

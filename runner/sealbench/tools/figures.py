@@ -3,6 +3,7 @@
 import math
 import re
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from sealbench.model.trial import Better, Measurement, Sample, Scalar, Unit
@@ -28,11 +29,18 @@ def slug(text: str) -> str:
     return name if len(name) <= 40 else f"{name[:32]}-{zlib.crc32(text.encode(errors='replace')):08x}"
 
 
+def rate_range(rates: Sequence[float]) -> tuple[float, float] | None:
+    """Of a run's intervals, without the slowest tenth and the fastest twentieth."""
+    ordered = sorted(rate for rate in rates if 0 <= rate < math.inf)
+    return (ordered[len(ordered) // 10], ordered[-1 - len(ordered) // 20]) if len(ordered) > 1 else None
+
+
 @dataclass
 class Figures:
     """Base units throughout. None is a figure that the tool did not give; NaN, one that it garbled."""
 
     throughput: float
+    ran: bool = field(default=True, kw_only=True)
     # What the output says about the run: a name for its scenario, and its settings.
     name: str = ""
     parameters: dict[str, Scalar] = field(default_factory=dict)
@@ -57,6 +65,12 @@ class Figures:
     timeouts: int = 0
     # How long nothing at all was answered, where the tool shows that apart from its latencies.
     silence: float = 0.0
+    # The rates of a slow and of a fast part of the run, where the tool shows its course.
+    rate_range: tuple[float, float] | None = None
+    # Otherwise, the standard deviation of its rates over their mean.
+    rate_variation: float = 0.0
+    # The requests that an imported closed loop had in flight, as far as its text shows.
+    in_flight: int | None = None
     # The longest silence that slow machines explain.
     longest_pause: float = SHORTEST_STALL_SECONDS
     # Whether the longest latency is known to come from a queue that all requests wait in.
@@ -66,6 +80,11 @@ class Figures:
     overload: list[str] = field(default_factory=list)
     flags: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def failed(cls, cause: str) -> "Figures":
+        """A run that printed only why it could not run."""
+        return cls(math.nan, problems=[cause[:300]], ran=False)
 
     def name_after(self, base: str, **defaults: Scalar) -> None:
         """Name the scenario by its settings, so that different loads are never averaged together."""
