@@ -49,8 +49,10 @@ def test_output_that_was_cut_is_an_error(sweep, tmp_path, monkeypatch, unbuffere
 
 def test_a_sweep_that_could_not_begin_leaves_a_folder_that_can_be_used(tmp_path):
     begin = (
-        "import pathlib, sys; from sealbench.store import ResultsFolder; from sealbench.model.trial import SweepRecord;"
-        "ResultsFolder.create(pathlib.Path(sys.argv[1]), SweepRecord(sealbench_version='0' * 9000, created=''))"
+        "import pathlib, sys; from sealbench.store import ResultsFolder;"
+        "from sealbench.model.trial import SweepRecord;"
+        "record = SweepRecord(sealbench_version='0' * 9000, created='');"
+        "ResultsFolder.create(pathlib.Path(sys.argv[1]), record)"
     )
     assert str(tmp_path / "sweep.json") in with_little_room(sys.executable, "-c", begin, tmp_path).stderr
     assert ResultsFolder.create(tmp_path, results([]).record).exists

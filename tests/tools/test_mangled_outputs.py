@@ -1,5 +1,6 @@
 """For every parser: output that is cut short, repeated, reordered or wrapped is refused, or read rightly."""
 
+import re
 import textwrap
 
 import pytest
@@ -25,10 +26,12 @@ FILES |= {
 
 def valid_figures(tool, text):
     try:
-        readings = [reading for run in FORMATS[tool].read(text) for reading in run if not reading.problems]
+        runs = [run for run in FORMATS[tool].read(text) if not any(reading.problems for reading in run)]
     except UnreadableError:
         return []
-    return [(sample.metric, sample.value) for each in readings for sample in each.measurement.samples]
+    return [
+        (sample.metric, sample.value) for run in runs for each in run for sample in each.measurement.samples
+    ]
 
 
 @st.composite
@@ -40,7 +43,8 @@ def mangled(draw, text):
             return text[: draw(st.integers(0, len(text)))]
         case "repeat":
             return "".join(lines[: at + 1] + lines[at:])
-        case "swap":
+        case "swap" if not lines[at].startswith("$ "):
+            # What stands above a command is rightly taken for an earlier command's.
             return "".join(lines[:at] + lines[at : at + 2][::-1] + lines[at + 2 :])
     width = draw(st.integers(30, 120))
     options = {"drop_whitespace": False, "expand_tabs": False, "replace_whitespace": False}
@@ -56,6 +60,10 @@ def test_no_figure_comes_out_that_the_whole_output_does_not_give(name):
     tool, file = FILES[name]
     text = file.read_text(encoding="utf-8")
     right = valid_figures(tool, text)
+    if tool == "fio":
+        # Nothing tells a whole interim report from the final one.
+        for end in re.finditer(r"Run status group.*|^\}", text, re.M):
+            right += valid_figures(tool, text[: end.end()])
 
     @seed(15)
     @settings(max_examples=40, deadline=None, database=None)
@@ -67,6 +75,37 @@ def test_no_figure_comes_out_that_the_whole_output_does_not_give(name):
         check()
     else:
         assert valid_figures(tool, text * 2) == []
+
+
+@pytest.mark.parametrize("name", [name for name in FILES if name.startswith("own/")])
+def test_a_number_cut_between_its_digits_is_not_read(name):
+    tool, file = FILES[name]
+    text = file.read_text(encoding="utf-8")
+    right = valid_figures(tool, text)
+    for digit in list(re.finditer(r"\d", text))[-60:]:
+        assert [each for each in valid_figures(tool, text[: digit.end()]) if each not in right] == []
+
+
+@pytest.mark.skipif(not PUBLIC.exists(), reason="../shared/tool-outputs is absent")
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("iperf3/snp-udp-97pct-loss.txt", lambda text: "".join(text.partition("receiver\n")[:2])),
+        ("tinymembench/arm-0.4.9-one-latency-table.txt", lambda text: text.replace(" step)", "\nstep)")),
+        ("fio/status-interval.txt", lambda text: text.rpartition("Run status group")[0]),
+    ],
+)
+def test_a_part_that_looks_whole_is_refused(name, change):
+    tool, file = FILES[name]
+    with pytest.raises(UnreadableError):
+        FORMATS[tool].read(change(file.read_text(encoding="utf-8")))
+
+
+@pytest.mark.skipif(not PUBLIC.exists(), reason="../shared/tool-outputs is absent")
+def test_a_wrapped_heading_does_not_let_in_the_uncorrected_latencies():
+    text = FILES["wrk2/made-stall-corrected-and-uncorrected.txt"][1].read_text(encoding="utf-8")
+    figures = dict(valid_figures("wrk2", text.replace("Uncorrected L", "Uncorrected\nL")))
+    assert figures["latency_p50"] == pytest.approx(0.00403)
 
 
 @pytest.mark.skipif(not PUBLIC.exists(), reason="../shared/tool-outputs is absent")

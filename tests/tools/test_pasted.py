@@ -80,7 +80,8 @@ def udp_report(size, datagrams):
         value /= step**power
         return f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f} {' KMG'[power].strip()}"
 
-    row = f"[  5] 0.00-10.00 sec {amount(size * datagrams, 1024)}Bytes {amount(size * datagrams * 0.8, 1000)}bits/sec"
+    sent = size * datagrams
+    row = f"[  5] 0.00-10.00 sec {amount(sent, 1024)}Bytes {amount(sent * 0.8, 1000)}bits/sec"
     rows = (f"{row} 0.010 ms 0/{datagrams} (0%) {side}\n" for side in ("sender", "receiver"))
     return "Connecting to host a, port 5201\n" + "".join(rows)
 

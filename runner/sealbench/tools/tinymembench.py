@@ -27,6 +27,8 @@ def _tinymembench(text: str) -> Reading:
         for name, rate in _BANDWIDTH_ROW.findall(text)
         if "framebuffer" not in name
     }
+    if not all(re.match(r"[A-Z]|standard ", name) for name, _ in _BANDWIDTH_ROW.findall(text)):
+        raise UnreadableError("its rows are wrapped: save the output in a file, or widen the terminal")
     if not rates:
         raise UnreadableError("it has no row of figures")
     report = ScenarioReport("tinymembench", "all")

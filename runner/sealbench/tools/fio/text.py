@@ -43,6 +43,10 @@ def text_reports(text: str) -> list[dict[str, Any]]:
             restarted = closed = False
         else:
             restarted, closed = restarted or "fio-" in part[:20], True
+    if runs and not closed and "interim" in runs[-1]:
+        raise UnreadableError(
+            "it is cut short among the reports of --status-interval: import the whole output"
+        )
     return runs
 
 

@@ -20,6 +20,7 @@ _ROW = (
 _TOTAL = re.compile(_ROW + r"(?P<rest>.{0,80}?)(?P<side>sender|receiver)")
 _INTERVAL = re.compile(_ROW + r"(?P<rest>)(?!.*(?:sender|receiver|omitted))")
 _DATAGRAMS = re.compile(rf"({NUMBER}) ms +({COUNT})/ *({COUNT})")
+_CONNECTED = re.compile(r"\[ *(\d+)\] local \S+ port")
 _PORTS = re.compile(r"local \S+ port (\d+) connected to \S+ port (\d+)")
 # Powers of two, and what fills an Ethernet or a jumbo frame.
 _COMMON_SIZES = (*(1 << power for power in range(4, 16)), 1448, 1460, 1472, 1470, 8948, 8960, 8972, 65507)
@@ -43,6 +44,8 @@ def _report(text: str) -> dict[str, Any]:
     if error := ERROR.search(text):
         return {"error": error[1]}
     rows = list(_TOTAL.finditer(text))
+    if rows and set(_CONNECTED.findall(text)) - {row["stream"] for row in rows}:
+        raise UnreadableError("it lacks the closing lines of some of its streams")
     streams = len({row["stream"] for row in rows} - {"SUM"}) // (2 if any(row["role"] for row in rows) else 1)
     rows = [row for row in rows if (row["stream"] == "SUM") == (streams > 1)]
     end: dict[str, dict[str, float]] = {}

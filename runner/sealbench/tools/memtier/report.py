@@ -18,6 +18,7 @@ _TITLE = re.compile(r"ALL STATS|RUN #\d+ RESULTS|(?:BEST|WORST) RUN RESULTS|AGGR
 _COLUMN = re.compile(r"(?:Avg\. |p[\d.]+ )?Latency|\S+")
 _FAILURE = re.compile(r"handle error response.*|Connection error.*|connection dropped.*|Interrupted by user")
 _NO_START = re.compile(r"error: failed to prepare thread.*")
+_MEAN_BANDWIDTH = re.compile(rf"\(avg: +({NUMBER})([KMG])B/sec\)")
 _USUAL_ROWS = ("Sets", "Gets", "Waits", "Totals")
 _ROUNDING_MS = 0.001
 
@@ -57,20 +58,19 @@ def read_tables(text: str) -> list[Figures]:
     """The runs in printed output, with or without what went to standard error."""
     if not re.search(r"^[ \t]*Type\s+Ops/sec", text, re.M):
         return []
+    # Versions that gave their table no title summed bytes in 32 bits.
+    wraps = "Avg. Latency" not in text and not any(map(_TITLE.fullmatch, map(str.strip, text.splitlines())))
     runs = []
     for preamble, tables in _invocations(text):
         for title in _chosen(tables):
             figures = _from_table(tables[title])
             _read_preamble(preamble, figures, alone=title == "ALL STATS")
+            if wraps and (figures.requests is None or not _MEAN_BANDWIDTH.search(preamble)):
+                figures.bandwidth = None
+                figures.notes.append("the bandwidth is left out: this version's KB/sec wraps at 4 GiB")
             runs.append(figures)
     # Standard error may have been saved after the table.
     _blame(runs[-1], text.rpartition("Totals")[2])
-    # Versions that gave their table no title summed bytes in 32 bits.
-    if "Avg. Latency" not in text and not any(map(_TITLE.fullmatch, map(str.strip, text.splitlines()))):
-        for figures in runs:
-            if figures.requests is None:
-                figures.bandwidth = None
-                figures.notes.append("the bandwidth is left out: this version's KB/sec wraps at 4 GiB")
     return runs
 
 
@@ -114,7 +114,7 @@ def _from_table(lines: list[str]) -> Figures:
     columns = _COLUMN.findall(lines[0])[1:]
     rows = {}
     for name, *cells in filter(None, map(str.split, lines[1:])):
-        if len(cells) == len(columns) and all(re.fullmatch(f"{NUMBER}|---", cell) for cell in cells):
+        if cells and len(cells) == len(columns) and _is_whole_row(cells):
             rows[name] = {
                 column: float(cell) for column, cell in zip(columns, cells, strict=True) if cell != "---"
             }
@@ -132,6 +132,13 @@ def _from_table(lines: list[str]) -> Figures:
     figures.latency_max = max((float(end[1]) / 1e3 for end in ends if end), default=None)
     _drop_empty_histogram(figures)
     return figures
+
+
+def _is_whole_row(cells: list[str]) -> bool:
+    """The first and the last figure have as many decimals, unless the line was cut."""
+    first, last = (len(cell.partition(".")[2]) for cell in (cells[0], cells[-1]))
+    cut = last < first and cells[-1][-1] in "0123456789."
+    return not cut and all(re.fullmatch(f"{NUMBER}|---", cell) for cell in cells)
 
 
 def _from_rows(rows: dict[str, dict[str, Any]]) -> Figures:
@@ -187,7 +194,7 @@ def _read_preamble(text: str, figures: Figures, alone: bool) -> None:
         figures.rate_range = rate_range([int(rate) for threads, rate in lines[:-1] if threads == lines[0][0]])
     if alone and progress and 0 < figures.throughput < math.inf:
         _check_against_progress(figures, *map(int, progress[-1]))
-        for amount, prefix in re.findall(rf"\(avg: +({NUMBER})([KMG])B/sec\)", text)[-1:]:
+        for amount, prefix in _MEAN_BANDWIDTH.findall(text)[-1:]:
             shown = float(amount) * 1024 ** (1 + "KMG".index(prefix))
             if figures.bandwidth is not None and shown > 1.05 * figures.bandwidth + 1024:
                 figures.bandwidth = shown

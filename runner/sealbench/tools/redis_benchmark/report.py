@@ -37,6 +37,8 @@ _RATE = r"(?:\d{1,30}\.\d\d|-?nan|inf)"
 _QUIET = re.compile(rf"(.+?): ({_RATE}) requests per second(?:, p50=({NUMBER}) msec)?")
 # Quotes in a test's name are not escaped, so a row is matched from its right end.
 _ROW = re.compile(rf'"([^"].*?)"(,"{_RATE}"(?:,"{NUMBER}"){{6}}|,"{_RATE}")')
+# With fewer than three decimals, a figure was cut.
+_SUMMARY = re.compile(r"^avg +min +p50 +p95 +p99 +max\n+((?:-?(?:\d{1,30}\.\d{3}|nan|inf)\s+){6})", re.M)
 _LONGEST_LINE = 20_000
 _PROGRESS_SECONDS = 0.25
 
@@ -216,7 +218,7 @@ def _full(title: str, block: str) -> Figures:
     distribution = block.partition("Latency by percentile distribution:")[2].partition("Cumulative dist")[0]
     for rank, value in re.findall(rf"^({NUMBER})% <= ({NUMBER}) milliseconds", distribution, re.M):
         figures.percentiles[float(rank)] = float(value) / 1e3
-    if summary := re.search(rf"^avg +min +p50 +p95 +p99 +max\n+((?:{NUMBER}\s+){{6}})", block + "\n", re.M):
+    if summary := _SUMMARY.search(block + "\n"):
         _add_summary(figures, [float(cell) for cell in summary[1].split()])
     return figures
 

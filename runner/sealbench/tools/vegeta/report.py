@@ -79,6 +79,8 @@ def report_figures(report: dict[str, Any]) -> Figures:
     requests = count(report, "requests")
     attack, wait = number(report, "duration") / 1e9, number(report, "wait") / 1e9
     codes = {code: count(report, "status_codes", code) for code in section(report, "status_codes")}
+    if sum(codes.values()) < requests:
+        raise UnreadableError("the report is damaged or cut short: some requests have no status code")
     # vegeta itself counts a redirect as a success.
     good = sum(replies for code, replies in codes.items() if code.startswith("2"))
     sent = number(report, "rate")

@@ -110,7 +110,7 @@ def _read_figures(text: str) -> Figures:
     # With -U, wrk2 adds a second table of the same shape.
     first_table = text.partition("Uncorrected Latency")[0]
     for rank, value in re.findall(r"^[ \t]*(\d{1,3}(?:\.\d+)?)% +(\S+)[ \t]*$", first_table, re.M):
-        figures.percentiles[float(rank)] = seconds(value)
+        figures.percentiles.setdefault(float(rank), seconds(value))
     figures.silence = _silence(text, figures)
     if rates := re.search(rf"Req/Sec +({NUMBER})([kMG]?) +({NUMBER})([kMG]?)", text):
         mean, deviation = (float(rates[at]) * MULTIPLES[rates[at + 1]] for at in (1, 3))
