@@ -136,6 +136,10 @@ def test_without_rounds_each_repeat_of_a_metric_is_a_trial(add):
     assert summary(add(table + "a,w,time,3,s\n").added) == [("a", None, {"time": 3})]
 
 
+def test_a_row_of_totals_is_left_out(add):
+    assert summary(add(f"{HEADER}\na,w,time,2,s\nTotal,,,2,\n").added) == [("a", None, {"time": 2})]
+
+
 def test_a_round_takes_new_metrics_and_keeps_its_old_ones_once(add):
     add(TABLE)
     assert summary(add(TABLE + "native,db,errors,3,,2\n").added) == [("native", 2, {"errors": 3})]
@@ -188,6 +192,8 @@ def test_units(written, unit, factor):
         (own("memtier_benchmark.json")[:3000], "cut short"),
         (re.sub(r'"SET","[\d.]+"', '"SET","n/a"', own("redis-benchmark.csv")), "'n/a' in line 2"),
         (f"{HEADER}\nnative,w,x,1,s\nNative,w,x,1,s", "line 3 'Native'"),
+        (f"{HEADER}\na,w,time,1,s\na,w,time.,1,s", "line 3 'time.'"),
+        (f"{HEADER}\na,caf\u00e9,x,1,s\nb,cafe\u0301,x,1,s", "use one"),
         (HEADER, "no rows"),
         ("target,workload,metric,value\na,w,time,1", "lacks the column 'unit'"),
         (f"{HEADER},Value\na,w,time,1,s,2", "'value' twice"),

@@ -8,7 +8,7 @@ import pytest
 
 from sealbench.model.errors import SealbenchError
 from sealbench.store import ResultsFolder, newest_sweep
-from support.cli import RUNNER
+from support.cli import RUNNER, runner
 from support.trials import results, write_full_sweep
 
 
@@ -45,6 +45,13 @@ def test_output_that_was_cut_is_an_error(sweep, tmp_path, monkeypatch, unbuffere
     with (tmp_path / "samples.csv").open("w") as file:
         done = with_little_room(*RUNNER, "export", sweep, stdout=file)
     assert (done.returncode, done.stderr) == (2, "error: File too large: standard output\n")
+
+
+def test_output_is_utf8_in_any_locale(tmp_path):
+    (tmp_path / "a.csv").write_text("target,workload,metric,value,unit\na,café,time,1,s\n", encoding="utf-8")
+    runner("import", tmp_path / "a.csv", "--into", tmp_path / "out")
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": 0, "PYTHONCOERCECLOCALE": 0}
+    assert "café" in runner("report", tmp_path / "out", env=ascii_only).out
 
 
 def test_a_sweep_that_could_not_begin_leaves_a_folder_that_can_be_used(tmp_path):

@@ -46,7 +46,8 @@ NO_HARDWARE = (
 def cache():
     """A cache of its own, so that running these tests does not change which QEMU sweeps use."""
     folder = load_settings().cache / "tests"
-    assert runner("setup", "qemu", env={"SEALBENCH_CACHE": folder}).status == 0
+    # The workloads' suite has no say in QEMU's.
+    assert runner("setup", "qemu", env={"SEALBENCH_CACHE": folder, "SEALBENCH_SUITE": "bullseye"}).status == 0
     return folder
 
 

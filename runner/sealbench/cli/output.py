@@ -41,7 +41,7 @@ def checked_output() -> Iterator[None]:
     """Standard output that is cut short becomes an error, even under PYTHONUNBUFFERED or at the very end."""
     original = sys.stdout
     stream = io.BufferedWriter(_StandardOutput(original.fileno(), "w", closefd=False))
-    sys.stdout = io.TextIOWrapper(stream, original.encoding, original.errors, line_buffering=True)
+    sys.stdout = io.TextIOWrapper(stream, "utf-8", "surrogateescape", line_buffering=True)
     try:
         yield
     finally:

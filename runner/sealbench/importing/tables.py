@@ -5,13 +5,14 @@ A wide table has a column of values for each target instead.
 
 import math
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sealbench.importing.units import base_unit
 from sealbench.model.trial import Better, Measurement, Sample, Trial, Unit
-from sealbench.tools.delimited import Table, TableRow
+from sealbench.tools.delimited import SUMMARY_ROWS, Table, TableRow
 from sealbench.tools.figures import USUALLY_BETTER, UnreadableError
 
 REQUIRED = ("target", "workload", "metric", "value", "unit")
@@ -39,7 +40,7 @@ class _Entry:
 
 def read_table(table: Table, defaults: dict[str, str], file_round: int | None = None) -> list[Trial]:
     """Rows of one round make a trial. Without rounds, a metric that comes again begins the next trial."""
-    rows = list(table.rows())
+    rows = [row for row in table.rows() if not _is_summary(row)]
     wide = _target_columns(table, rows)
     _check_header(table, defaults, {"target", "value"} if wide else set())
     if wide:
@@ -64,6 +65,10 @@ def read_table(table: Table, defaults: dict[str, str], file_round: int | None = 
             entry
         )
     return [_trial(members) for members in trials.values()]
+
+
+def _is_summary(row: TableRow) -> bool:
+    return not row.cells.get("metric") and any(cell.lower() in SUMMARY_ROWS for cell in row.cells.values())
 
 
 def _target_columns(table: Table, rows: list[TableRow]) -> dict[str, str]:
@@ -145,7 +150,8 @@ def _check_spelling(entries: list[_Entry]) -> None:
     spellings: dict[tuple[int, str], tuple[str, int]] = {}
     for entry in entries:
         for column, name in enumerate((entry.target, entry.workload, entry.scenario, entry.sample.metric)):
-            first, line = spellings.setdefault((column, name.casefold()), (name, entry.line))
+            plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".,;:")
+            first, line = spellings.setdefault((column, plain), (name, entry.line))
             if first != name:
                 raise UnreadableError(f"line {line} has '{first}' and line {entry.line} '{name}': use one")
 

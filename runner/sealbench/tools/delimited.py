@@ -10,6 +10,8 @@ from itertools import islice
 
 from sealbench.tools.figures import UnreadableError
 
+# The labels of rows that people add in a spreadsheet.
+SUMMARY_ROWS = ("total", "sum", "average")
 _DELIMITERS = ",;\t|"
 _MOST_LINES_ABOVE_HEADER = 100
 _GROUPING = str.maketrans("\u2212", "-", " \u00a0\u202f\u2009'\u2019")

@@ -9,7 +9,7 @@ from itertools import groupby, pairwise
 from sealbench.model.trial import Scalar
 from sealbench.tools.base import Reading, Run
 from sealbench.tools.checks import assess
-from sealbench.tools.delimited import Table, find_table
+from sealbench.tools.delimited import SUMMARY_ROWS, Table, find_table
 from sealbench.tools.figures import COUNT, NUMBER, Figures, UnreadableError, rate_range, slug
 from sealbench.tools.pasted import CommandSyntax, Pasted
 
@@ -24,8 +24,6 @@ COMMAND = CommandSyntax(
 )
 _LATENCY_COLUMNS = tuple(f"{name}_latency_ms" for name in ("avg", "min", "p50", "p95", "p99", "max"))
 _HEADERS = ('"test","rps"', ",".join(f'"{name}"' for name in ("test", "rps", *_LATENCY_COLUMNS)))
-# Added in a spreadsheet.
-_SUMMARY_ROWS = ("total", "sum", "average")
 _NO_CONNECTION = re.compile(r"Could not connect to (?:Redis|Valkey|server) at.*")
 _ERROR = re.compile(r"Error from server.*|\bError: .*|All clients disconnected.*|replied with error.*")
 # Before 6.2 the tool times error replies like any other. Only its request for the server's CONFIG shows them.
@@ -161,7 +159,7 @@ def _is_altered_row(line: str) -> bool:
 
 def _resaved_rows(table: Table) -> dict[int, Figures]:
     """The CSV after a spreadsheet has had it: other delimiters and decimal marks, fewer quotes."""
-    rows = [row for row in table.rows() if row.cells["test"].lower() not in _SUMMARY_ROWS]
+    rows = [row for row in table.rows() if row.cells["test"].lower() not in SUMMARY_ROWS]
     rows = [row for row in rows if not _ERROR.search(row.cells["test"])]
     if unnamed := [row.line for row in rows if not row.cells["test"]]:
         raise UnreadableError(f"line {unnamed[0]} names no test")
@@ -174,7 +172,7 @@ def _resaved_rows(table: Table) -> dict[int, Figures]:
 
 def _row(line: str, vouched: bool = True) -> Figures | None:
     match = _ROW.fullmatch(line)
-    if not match or '","' in match[1].partition(" ")[0] or match[1].lower() in _SUMMARY_ROWS:
+    if not match or '","' in match[1].partition(" ")[0] or match[1].lower() in SUMMARY_ROWS:
         return None
     if not vouched and not re.fullmatch(_TEST, match[1]):
         return None
