@@ -193,7 +193,7 @@ def test_units(written, unit, factor):
         (re.sub(r'"SET","[\d.]+"', '"SET","n/a"', own("redis-benchmark.csv")), "'n/a' in line 2"),
         (f"{HEADER}\nnative,w,x,1,s\nNative,w,x,1,s", "line 3 'Native'"),
         (f"{HEADER}\na,w,time,1,s\na,w,time.,1,s", "line 3 'time.'"),
-        (f"{HEADER}\na,caf\u00e9,x,1,s\nb,cafe\u0301,x,1,s", "use one"),
+        (f"{HEADER}\na,w,x,1,s\nb,\uff57,x,1,s", "use one"),
         (HEADER, "no rows"),
         ("target,workload,metric,value\na,w,time,1", "lacks the column 'unit'"),
         (f"{HEADER},Value\na,w,time,1,s,2", "'value' twice"),
