@@ -39,9 +39,8 @@ def import_results(
         place = f"{trial.details['file']}, run {trial.details['run']}"
         for problem in trial.problems:
             log.info(f"invalid: {place}: {problem}")
-        for measurement in trial.measurements:
-            for note in measurement.notes:
-                log.info(f"note: {place}: {note}")
+        for note in dict.fromkeys(note for each in trial.measurements for note in each.notes):
+            log.info(f"note: {place}: {note}")
     invalid = sum(not trial.valid for trial in outcome.added)
     log.info(
         f"{into}: trials added: {len(outcome.added)}, invalid: {invalid}, already there: {outcome.repeated}"
