@@ -123,6 +123,22 @@ def test_a_missed_rate_is_invalid_alone_and_saturated_in_a_curve(add):
     assert points == [(True, ()), (True, ("saturated",))]
 
 
+@pytest.mark.parametrize(
+    ("command", "output", "below"),
+    [
+        ("redis-benchmark --csv", "redis-benchmark.csv", "Killed"),
+        ("wrk -c4 http://192.0.2.1/", "wrk.txt", "bash: wrk: command not found"),
+        ("memtier_benchmark -t 1", "memtier_benchmark.txt", "[RUN #1] Preparing...\nSegmentation fault"),
+        ("vegeta attack -rate 100 | vegeta report", "vegeta.txt", "encode: can't detect encoding"),
+    ],
+)
+def test_a_run_that_died_without_a_report_is_invalid_and_a_silent_warm_up_is_not(add, command, output, below):
+    warm_up = f"$ {command} >/dev/null\n$ ls log\nls: cannot access 'log'\n"
+    good, dead = add(f"{warm_up}$ {command}\n{below}\n$ {command}\n{own(output)}").added
+    assert good.valid
+    assert below.splitlines()[-1] in dead.problems[0]
+
+
 def test_passwords_stay_out_of_the_folder(add, into):
     report = own("memtier_benchmark.json").replace('"authenticate": ""', '"authenticate": "hunter2"')
     (trial,) = add(f"$ memtier_benchmark -a hunter2\n{report}").added

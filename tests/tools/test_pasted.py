@@ -7,7 +7,7 @@ import pytest
 
 from sealbench.tools import FORMATS
 from sealbench.tools.figures import UnreadableError
-from support.load_outputs import only_reading, own
+from support.load_outputs import OWN, only_reading, own
 
 QUIET = "GET: 1000.00 requests per second\n"
 
@@ -171,3 +171,11 @@ def test_a_collapse_shows_in_each_tools_progress(last, flags):
     assert {
         tool: only_reading(tool, text).measurement.flags for tool, text in texts.items()
     } == dict.fromkeys(texts, flags)
+
+
+def test_a_fio_job_that_failed_before_any_report_is_an_invalid_run():
+    text = (OWN.parent / "benchmark_outputs/fio.two-runs-and-a-failure.txt").read_text()
+    small, large, failed = (reading for (reading,) in FORMATS["fio"].read(text))
+    assert "/bs=4k/" in small.measurement.scenario
+    assert "/bs=64k/" in large.measurement.scenario
+    assert (small.problems, failed.problems) == ((), ("a job failed: No such file or directory",))

@@ -5,6 +5,7 @@ import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
+from sealbench.importing.dead_runs import dead_runs
 from sealbench.importing.paths import TABLE, File
 from sealbench.importing.scenario_names import ScenarioNames
 from sealbench.importing.tables import REQUIRED, read_table
@@ -81,13 +82,15 @@ def _parse(file: File) -> Source | _Output:
     table = find_table(text, REQUIRED, least=2) if labels.tool in ("", TABLE) else None
     table = (table and find_table(text, REQUIRED, least=4)) or table
     try:
-        found = {}
+        found: dict[str, list[Run]] = {}
         if not table or not (
             {"metric", "unit"} <= set(table.columns) or len({*REQUIRED} & {*table.columns}) > 3
         ):
             for tool, known in FORMATS.items():
                 if labels.tool in ("", tool) and (runs := known.read(text)):
-                    found[tool] = runs
+                    # wrk and wrk2 share their commands.
+                    seen = any(FORMATS[other].command is known.command for other in found)
+                    found[tool] = runs if seen else [*runs, *dead_runs(tool, text)]
         if found:
             return _Output(file, text, found)
         tool = TABLE

@@ -9,6 +9,7 @@ from sealbench.hosts import Completed
 from sealbench.model.documents import Strict, validate
 from sealbench.model.trial import SATURATED, Measurement, Scalar
 from sealbench.tools.figures import SHORTEST_STALL_SECONDS
+from sealbench.tools.pasted import CommandSyntax
 
 # A healthy server pauses for seconds under emulation, while its compiler or a TLS handshake runs.
 SHORTEST_EMULATED_STALL_SECONDS = 4.0
@@ -143,6 +144,8 @@ class Format:
     # Used when --workload is not given.
     workload: str
     category: str
+    # Finds the tool's commands in a pasted terminal.
+    command: CommandSyntax | None = None
 
 
 class Tool(ABC, Generic[Parameters]):

@@ -31,6 +31,7 @@ class Pasted:
     # The names of all its options.
     given: frozenset[str] = frozenset()
     arguments: tuple[str, ...] = ()
+    command: str = ""
 
     def settings(self, runs: int, shown: Container[str] = ()) -> dict[str, Scalar]:
         """Those that the `runs` reports below do not show themselves."""
@@ -63,19 +64,20 @@ class CommandSyntax:
         command = re.compile(rf"(?<![\w.-]){name}(?= +(?:-|['\"]?https?:))|[$#>%] +(?:\S*/)?{name}(?!\S)")
         words: list[str] = []
         lines: list[str] = []
+        typed = ""
         for line in re.sub(r" \\ *\n(?:> )?", " ", text).split("\n"):
             if len(line) < _LONGEST_COMMAND and (start := command.search(line)):
-                yield self._parse(words, lines)
-                words, lines = _words(line, start.end()), []
+                yield self._parse(typed, words, lines)
+                typed, words, lines = line, _words(line, start.end()), []
                 # A container may be named after the tool that it runs.
                 again = [index for index, word in enumerate(words[:-1]) if re.fullmatch(name, word)]
                 if again and words[again[-1] + 1].startswith("-"):
                     words = words[again[-1] + 1 :]
             else:
                 lines.append(line)
-        yield self._parse(words, lines)
+        yield self._parse(typed, words, lines)
 
-    def _parse(self, words: list[str], lines: list[str]) -> Pasted:
+    def _parse(self, typed: str, words: list[str], lines: list[str]) -> Pasted:
         options: dict[str, list[str]] = {}
         given, arguments = set(), []
         while words:
@@ -89,7 +91,7 @@ class CommandSyntax:
             if option not in self.ignored.split() and not _PRIVATE_HEADER.match(value):
                 options.setdefault(self.names.get(option, slug(option).replace("-", "_")), []).append(value)
         joined = {name: " ".join(values) for name, values in options.items()}
-        return Pasted("\n".join(lines), joined, frozenset(given), tuple(arguments))
+        return Pasted("\n".join(lines), joined, frozenset(given), tuple(arguments), typed)
 
     def _split_option(self, word: str, following: list[str]) -> tuple[str, str]:
         """Takes a separate value out of `following`, and puts the rest of `-uR` back."""

@@ -126,4 +126,4 @@ class Ping(CheckedTool[PingParameters]):
 
 
 TOOL = Ping()
-FORMAT = Format(read_ping, "ping", "network")
+FORMAT = Format(read_ping, "ping", "network", COMMAND)

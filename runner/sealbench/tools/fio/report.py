@@ -9,7 +9,7 @@ from sealbench.model.quantities import KIB
 from sealbench.tools.base import Reading, Run
 from sealbench.tools.embedded_json import json_objects, number, section
 from sealbench.tools.figures import PERCENTILE_METRICS, UnreadableError, slug
-from sealbench.tools.fio.text import text_reports
+from sealbench.tools.fio.text import text_reports, unreported_failures
 from sealbench.tools.pasted import CommandSyntax, Pasted
 from sealbench.tools.reports import ScenarioReport, named
 
@@ -26,6 +26,7 @@ _NOT_LOAD = (
     "output output_format output-format eta eta-newline eta-interval status-interval minimal client section"
 )
 COMMAND = CommandSyntax("fio", switches="", ignored=_NOT_LOAD, names=_ALIASES, single_dash_words=True)
+_BANNER = re.compile(r"^ *fio-\d", re.M)
 _INTERRUPTED = re.compile(r"fio: terminating on signal")
 
 
@@ -38,6 +39,8 @@ def read_fio(text: str) -> list[Run]:
         printed = [each for each in text_reports(pasted.text) if _progress(each)[1] not in written]
         runs += [_run(document, {}, pasted) for document in documents]
         runs += [_run(each, _given(each, pasted, len(printed)), pasted) for each in printed]
+        failures = unreported_failures(pasted.text) if _BANNER.search(pasted.text) else ()
+        runs += [(ScenarioReport("fio", "job", problems=[cause]).reading(),) for cause in failures]
     return runs
 
 

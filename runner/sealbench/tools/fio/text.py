@@ -1,6 +1,7 @@
 """The text of fio 3, in the shape of its JSON. Its figures have three or four digits."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from sealbench.tools.figures import NUMBER, UnreadableError
@@ -10,6 +11,8 @@ _NANOSECONDS = {"nsec": 1, "usec": 1e3, "msec": 1e6}
 _MULTIPLES = {"": 1, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
 _DESCRIPTION = r"^(?:<\S+> )?(.{1,200}): \(g=(\d+)\): rw=(\w+), bs=(.*), ioengine=(\S+), iodepth=(\d+)"
 _HEADING = r"^(.{1,200}): \(groupid=(\d+), jobs=(\d{1,9})\): err= *(\d{1,9})(?:.*?pid=(\d+))?"
+_STARTING = r"^ *Starting \d+ (?:process|thread)"
+_SIZE = r"(\d{1,15}(?:\.\d+)?)(\w?)i?B"
 # The bandwidth is given in a binary and a decimal unit, in the order that kb_base chooses.
 _RATES = re.compile(
     rf"(\w+) *: IOPS=({NUMBER})([kM]?), BW=(?:\S+iB/s \()?({NUMBER})([kMGT]?)B/s.{{0,40}}/(\d{{1,15}})msec\)"
@@ -50,6 +53,17 @@ def text_reports(text: str) -> list[dict[str, Any]]:
     return runs
 
 
+def unreported_failures(text: str) -> Iterator[str]:
+    """A job that fails before its first request gets no report, and neither does a run that is killed."""
+    for part in sections(text, _STARTING):
+        reported = {heading[5] for heading in re.finditer(_HEADING, part, re.M)}
+        errors = re.findall(r"^fio: pid=(\d+), err=.*error=(.*)", part, re.M)
+        if causes := [cause for pid, cause in errors if pid not in reported]:
+            yield f"a job failed: {causes[0][:200]}"
+        elif not reported and '"fio version"' not in part:
+            yield "fio started, and printed no report"
+
+
 def _identity(job: dict[str, Any]) -> tuple[object, ...]:
     return job["jobname"], job["groupid"], job["pid"] or id(job)
 
@@ -57,9 +71,7 @@ def _identity(job: dict[str, Any]) -> tuple[object, ...]:
 def _block_sizes(text: str, pattern: str) -> str:
     """`(R) 4096B-4096B, (W) 16.0KiB-16.0KiB, ...` as the option is usually written."""
     sides = "R" if "read" in pattern else "W" if "write" in pattern else "T" if "trim" in pattern else "RW"
-    ranges = [
-        re.findall(rf"({NUMBER})(\w?)i?B", found) for found in re.findall(rf"\([{sides}]\) (\S+)", text)
-    ]
+    ranges = [re.findall(_SIZE, found) for found in re.findall(rf"\([{sides}]\) (\S+)", text)]
     written = ("-".join(dict.fromkeys(_size(*each) for each in ends)) for ends in ranges)
     return ",".join(dict.fromkeys(written))
 

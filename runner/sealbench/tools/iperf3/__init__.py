@@ -9,7 +9,7 @@ from pydantic import Field
 from sealbench.hosts import Completed
 from sealbench.model.quantities import KIB, MIB, Bytes, Count
 from sealbench.tools.base import Endpoint, Format, Invocation, Reading, Runner, ToolParameters
-from sealbench.tools.iperf3.report import read_iperf3
+from sealbench.tools.iperf3.report import COMMAND, read_iperf3
 from sealbench.tools.load import PILOT_SECONDS, START_SECONDS, CheckedTool, WholeSeconds, wrong_clock
 
 # The server closes its port after each test, and opens it anew.
@@ -72,4 +72,4 @@ def _invocation(endpoint: Endpoint, parameters: Iperf3Parameters, seconds: float
 
 
 TOOL = Iperf3()
-FORMAT = Format(read_iperf3, "iperf3", "network")
+FORMAT = Format(read_iperf3, "iperf3", "network", COMMAND)

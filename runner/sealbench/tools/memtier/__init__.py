@@ -12,7 +12,7 @@ from sealbench.tools.base import Endpoint, Format, Invocation, Runner
 from sealbench.tools.figures import RANKS, Figures, UnreadableError
 from sealbench.tools.load import START_SECONDS, PacedParameters, TimedTool
 from sealbench.tools.memtier.report import read_memtier, read_tables
-from sealbench.tools.memtier.settings import offered_rate
+from sealbench.tools.memtier.settings import COMMAND, offered_rate
 
 
 class MemtierParameters(PacedParameters):
@@ -96,4 +96,4 @@ def _fill(endpoint: Endpoint, parameters: MemtierParameters) -> Invocation:
 
 
 TOOL = Memtier()
-FORMAT = Format(read_memtier, "key-value", "network")
+FORMAT = Format(read_memtier, "key-value", "network", COMMAND)

@@ -13,7 +13,7 @@ from sealbench.model.quantities import Bytes, Count, Seconds
 from sealbench.tools.base import Endpoint, Format, Invocation, Runner
 from sealbench.tools.figures import Figures, UnreadableError
 from sealbench.tools.load import START_SECONDS, LoadParameters, LoadTool
-from sealbench.tools.redis_benchmark.report import longest_silence, read_redis_benchmark, read_tests
+from sealbench.tools.redis_benchmark.report import COMMAND, longest_silence, read_redis_benchmark, read_tests
 from sealbench.tools.together import combined, shares
 
 Test = Literal[
@@ -169,4 +169,4 @@ def _connect(endpoint: Endpoint, parameters: RedisBenchmarkParameters) -> tuple[
 
 
 TOOL = RedisBenchmark()
-FORMAT = Format(read_redis_benchmark, "redis", "network")
+FORMAT = Format(read_redis_benchmark, "redis", "network", COMMAND)

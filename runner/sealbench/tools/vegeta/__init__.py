@@ -4,7 +4,7 @@ from sealbench.hosts import Completed
 from sealbench.tools.base import Endpoint, Format, Invocation
 from sealbench.tools.figures import Figures, UnreadableError
 from sealbench.tools.load import START_SECONDS, OpenLoopParameters, TimedTool
-from sealbench.tools.vegeta.report import read_reports, read_vegeta
+from sealbench.tools.vegeta.report import COMMAND, read_reports, read_vegeta
 
 # Ten steps a decade from 10 µs to 100 s.
 _BUCKETS = "[0," + ",".join(f"{10 ** (step / 10):.0f}us" for step in range(10, 81)) + "]"
@@ -58,4 +58,4 @@ class Vegeta(TimedTool[VegetaParameters]):
 
 
 TOOL = Vegeta()
-FORMAT = Format(read_vegeta, "http", "network")
+FORMAT = Format(read_vegeta, "http", "network", COMMAND)

@@ -8,7 +8,7 @@ from sealbench.model.quantities import Count
 from sealbench.tools.base import Endpoint, Format, Invocation
 from sealbench.tools.figures import COUNT, Figures
 from sealbench.tools.load import START_SECONDS, HttpParameters, TimedTool
-from sealbench.tools.wrk.report import read_report, read_wrk
+from sealbench.tools.wrk.report import COMMAND, read_report, read_wrk
 
 # One reply in one of the intervals over which wrk takes a rate.
 _SLOWEST_RATE = 10
@@ -48,4 +48,4 @@ class Wrk(TimedTool[WrkParameters]):
 
 
 TOOL = Wrk()
-FORMAT = Format(read_wrk, "http", "network")
+FORMAT = Format(read_wrk, "http", "network", COMMAND)

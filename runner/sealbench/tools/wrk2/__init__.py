@@ -7,7 +7,7 @@ from sealbench.model.errors import TrialError
 from sealbench.tools.base import Endpoint, Format, Invocation, Runner
 from sealbench.tools.figures import Figures
 from sealbench.tools.load import START_SECONDS, LoadTool, OpenLoopParameters
-from sealbench.tools.wrk.report import read_report
+from sealbench.tools.wrk.report import COMMAND, read_report
 from sealbench.tools.wrk2.report import CALIBRATION_SECONDS, read_paced_report, read_wrk2
 
 _PROGRAM = "/usr/bin/wrk2"
@@ -81,4 +81,4 @@ def _invocation(endpoint: Endpoint, parameters: OpenLoopParameters, seconds: flo
 
 
 TOOL = Wrk2()
-FORMAT = Format(read_wrk2, "http", "network")
+FORMAT = Format(read_wrk2, "http", "network", COMMAND)
