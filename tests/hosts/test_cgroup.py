@@ -153,7 +153,8 @@ def test_without_a_cgroup_workers_that_nobody_waits_for_still_count(shell):
     with started(GuestHost(shell, prefix=()), WORKERS, 4, 20, 0, 0) as job:
         assert (job.finish_job(), job.accounting) == (None, "proc")
         used = job.usage()
-    assert 20 * MIB < used.peak_bytes < 24 * MIB
+    # The last worker may end between two samples.
+    assert 60 * MIB < used.peak_bytes < 88 * MIB
     assert used.cpu_seconds >= 0.4
 
 

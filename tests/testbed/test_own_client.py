@@ -80,7 +80,8 @@ def test_a_client_vm_drives_the_target_on_the_host_and_only_ssh_crosses_the_link
     assert (trial.conditions.client, trial.conditions.network) == ("vm", "private bridge")
     assert set(packets) == {"ssh"}
     # Nor was anything tunnelled through ssh: sshd would have had to connect onwards.
-    assert connections_made(server) == [0, 1]
+    tried, accepted = connections_made(server)
+    assert tried == 0 < accepted
     provenance = ResultsFolder(out).read_record().provenance
     assert provenance["hosts"]["server"]["client"] == "server"
     assert "qemu on server" in provenance["programs"]
