@@ -68,9 +68,10 @@ def test_replies_that_the_server_did_not_count(tmp_path):
     connections = r"requests = 'requests\s+(\d+)'"
     description.write_text(re.sub(r"(?m)^requests = .*", lambda _: connections, description.read_text()))
     _, trials = sweep(tmp_path, workload)
-    assert re.fullmatch(
-        r"load: the tool counted \d+ requests, and the server \d\d?", causes(trials["uncounted"])
-    )
+    said = r"load: the tool counted (\d+) requests, and the server (\d+)"
+    requests, accepted = map(int, re.fullmatch(said, causes(trials["uncounted"])).groups())
+    # NGINX ends a connection after 1,000 requests, so a faster machine opens more of them.
+    assert accepted < 50 + requests / 1000
 
 
 def test_a_server_killed_mid_run(tmp_path):
