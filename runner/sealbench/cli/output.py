@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from sealbench.model.errors import naming
+
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
@@ -23,11 +25,8 @@ class _Messages(logging.Handler):
 
 class _StandardOutput(io.FileIO):
     def write(self, data: "ReadableBuffer", /) -> int:
-        try:
+        with naming("standard output"):
             return super().write(data)
-        except OSError as error:
-            error.filename = "standard output"
-            raise
 
 
 def show_messages() -> None:

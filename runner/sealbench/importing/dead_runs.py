@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from sealbench.tools import FORMATS
 from sealbench.tools.base import Run
-from sealbench.tools.reports import ScenarioReport
+from sealbench.tools.reports import failed_run
 
 # What a shell says of a signal, and the usual words of a complaint.
 _FAILURE = re.compile(
@@ -24,5 +24,4 @@ def dead_runs(tool: str, text: str) -> Iterator[Run]:
             continue
         failure = _FAILURE.search(_PROMPT.split(pasted.text, maxsplit=1)[0])
         if failure and not any(known.read(f"{pasted.command}\n{pasted.text}") for known in FORMATS.values()):
-            problem = f"the run printed no report: {failure[0].strip()}"
-            yield (ScenarioReport(tool, tool, problems=[problem]).reading(),)
+            yield failed_run(tool, tool, f"the run printed no report: {failure[0].strip()}")

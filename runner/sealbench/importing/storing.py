@@ -15,11 +15,10 @@ from sealbench import __version__
 from sealbench.importing.contents import Contents
 from sealbench.importing.files import Source, read_sources
 from sealbench.importing.paths import Labels, find_files
-from sealbench.model.errors import SealbenchError
+from sealbench.model.errors import SealbenchError, naming
 from sealbench.model.trial import IMPORTED, SweepRecord, Trial
 from sealbench.store import ResultsFolder, timestamp
 from sealbench.store.folder import RECORD_FILE, TRIALS_FILE
-from sealbench.store.writing import naming
 
 RAW_FILE = "imported.txt"
 # A run with fewer figures than this can equal another by chance, as under a 1 ms timer.

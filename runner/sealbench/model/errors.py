@@ -1,7 +1,9 @@
 """The errors that reach a user."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 
 class SealbenchError(Exception):
@@ -41,3 +43,13 @@ def suggest(name: str, valid: Iterable[str]) -> str:
 def unknown(kind: str, name: str, valid: Iterable[str], where: str = "") -> SealbenchError:
     prefix = f"{where}: " if where else ""
     return SealbenchError(f"{prefix}unknown {kind} '{name}'", suggest(name, valid))
+
+
+@contextmanager
+def naming(path: Path | str) -> Iterator[None]:
+    """The error of a failed write names no file by itself."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = str(path)
+        raise

@@ -112,9 +112,9 @@ def compare_document(pair: SideBySide, gate: Gate) -> Document:
 
 
 def _regression(comparison: Comparison, of_overhead: bool) -> str:
-    flags, factor = "".join(f" ({mark})" for mark in comparison.marks), ratio_texts(comparison)[0]
+    factor = ratio_texts(comparison)[0]
     change = f"B's ratio to its baseline is {factor} times A's" if of_overhead else f"B is {factor} times A"
-    return f"{cell_name(comparison.cell)}: {change}{flags}"
+    return f"{cell_name(comparison.cell)}: {change}{wording.marks_suffix(comparison)}"
 
 
 def _figures(pair: SideBySide) -> ReportSection:

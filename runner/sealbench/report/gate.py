@@ -117,11 +117,9 @@ def budget_gate(report: StudyReport, budget: float, strict: bool) -> Gate:
     ]
     comparisons = [row.comparison for row in rows if row.comparison and not is_paced(row.comparison)]
     for each in comparisons:
-        marks = "".join(f" ({mark})" for mark in each.marks)
         if _exceeds(each, budget):
-            gate.failures.append(
-                f"{cell_name(each.cell)}: the overhead is {wording.overhead_texts(each)[0]}{marks}"
-            )
+            overhead = wording.overhead_texts(each)[0] + wording.marks_suffix(each)
+            gate.failures.append(f"{cell_name(each.cell)}: the overhead is {overhead}")
         else:
             gate.pass_if_sure(each, budget)
     gate.missing += [f"{cell_name(row.cell)}: {row.baseline} lacks it" for row in rows if not row.comparison]

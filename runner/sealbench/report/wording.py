@@ -63,6 +63,10 @@ def mark_warnings(flags: Iterable[str]) -> list[str]:
     return [explain(mark) for mark in MARKS if mark in present]
 
 
+def marks_suffix(comparison: Comparison) -> str:
+    return "".join(f" ({mark})" for mark in comparison.marks)
+
+
 def damage_warnings(sources: Iterable[Results]) -> list[str]:
     found = []
     for each in sources:

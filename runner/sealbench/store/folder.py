@@ -13,9 +13,9 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from sealbench.model.errors import SealbenchError
+from sealbench.model.errors import SealbenchError, naming
 from sealbench.model.trial import FORMAT_VERSION, SweepRecord, Trial
-from sealbench.store.writing import naming, replace_files
+from sealbench.store.writing import replace_files
 
 DEFAULT_PARENT = Path("results")
 RECORD_FILE = "sweep.json"

@@ -2,19 +2,11 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
-
-@contextmanager
-def naming(path: Path | str) -> Iterator[None]:
-    """The error of a failed write names no file by itself."""
-    try:
-        yield
-    except OSError as error:
-        error.filename = str(path)
-        raise
+from sealbench.model.errors import naming
 
 
 def replace_files(contents: Mapping[Path, bytes]) -> None:

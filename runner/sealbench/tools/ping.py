@@ -15,7 +15,7 @@ from sealbench.tools.checks import SOME_ERRORS
 from sealbench.tools.figures import COUNT, NUMBER, UnreadableError
 from sealbench.tools.load import START_SECONDS, CheckedTool
 from sealbench.tools.pasted import CommandSyntax
-from sealbench.tools.reports import ScenarioReport, named, sections
+from sealbench.tools.reports import ScenarioReport, failed_run, named, sections
 
 _TOLERATED_LOSS = 0.01
 _USUAL_SIZE = 56
@@ -41,9 +41,7 @@ def read_ping(text: str) -> list[Run]:
         )
         runs += [(_read(part, pasted.settings(len(parts))),) for part in parts]
         for cause in _NO_START.findall(pasted.text):
-            runs.append(
-                (ScenarioReport("ping", "echo", problems=[f"the run failed: {cause[:200]}"]).reading(),)
-            )
+            runs.append(failed_run("ping", "echo", f"the run failed: {cause[:200]}"))
     return runs
 
 

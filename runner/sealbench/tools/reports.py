@@ -47,6 +47,10 @@ class ScenarioReport:
         return Reading(measurement, tuple(self.problems), seconds=self.seconds)
 
 
+def failed_run(tool: str, scenario: str, cause: str) -> Run:
+    return (ScenarioReport(tool, scenario, problems=[cause]).reading(),)
+
+
 def sections(text: str, heading: str) -> list[str]:
     """The text from each match of `heading` to the next."""
     starts = [match.start() for match in re.finditer(heading, text, re.MULTILINE)]

@@ -22,12 +22,13 @@ def read_tinymembench(text: str) -> list[Run]:
 
 
 def _tinymembench(text: str) -> Reading:
+    rows = _BANDWIDTH_ROW.findall(text)
     rates = {
         slug(name.strip().removeprefix("standard ")).lower().replace("-", "_"): float(rate) * 1e6
-        for name, rate in _BANDWIDTH_ROW.findall(text)
+        for name, rate in rows
         if "framebuffer" not in name
     }
-    if not all(re.match(r"[A-Z]|standard ", name) for name, _ in _BANDWIDTH_ROW.findall(text)):
+    if not all(re.match(r"[A-Z]|standard ", name) for name, _ in rows):
         raise UnreadableError("its rows are wrapped: save the output in a file, or widen the terminal")
     if not rates:
         raise UnreadableError("it has no row of figures")

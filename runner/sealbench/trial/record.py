@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sealbench.hosts import Completed
+from sealbench.model.errors import naming
 from sealbench.model.trial import Conditions, EvidenceLevel, Measurement, Sample
 from sealbench.runtimes.instance import Findings
 from sealbench.store.folder import file_name
-from sealbench.store.writing import naming
 from sealbench.tools.base import Reading
 
 

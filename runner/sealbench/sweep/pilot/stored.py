@@ -7,8 +7,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from sealbench.model.errors import SealbenchError
-from sealbench.store.writing import naming
+from sealbench.model.errors import SealbenchError, naming
 from sealbench.testbed.client_size import ClientSize
 
 PILOT_FOLDER = "pilot"

@@ -11,7 +11,7 @@ from sealbench.tools.embedded_json import json_objects, number, section
 from sealbench.tools.figures import PERCENTILE_METRICS, UnreadableError, slug
 from sealbench.tools.fio.text import text_reports, unreported_failures
 from sealbench.tools.pasted import CommandSyntax, Pasted
-from sealbench.tools.reports import ScenarioReport, named
+from sealbench.tools.reports import ScenarioReport, failed_run, named
 
 _DIRECTIONS = ("read", "write", "trim", "mixed")
 _SYNCHRONOUS = ("sync", "psync", "vsync", "pvsync", "pvsync2", "mmap")
@@ -40,7 +40,7 @@ def read_fio(text: str) -> list[Run]:
         runs += [_run(document, {}, pasted) for document in documents]
         runs += [_run(each, _given(each, pasted, len(printed)), pasted) for each in printed]
         failures = unreported_failures(pasted.text) if _BANNER.search(pasted.text) else ()
-        runs += [(ScenarioReport("fio", "job", problems=[cause]).reading(),) for cause in failures]
+        runs += [failed_run("fio", "job", cause) for cause in failures]
     return runs
 
 
