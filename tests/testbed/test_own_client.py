@@ -80,8 +80,8 @@ def test_a_client_vm_drives_the_target_on_the_host_and_only_ssh_crosses_the_link
     assert (trial.conditions.client, trial.conditions.network) == ("vm", "private bridge")
     assert set(packets) == {"ssh"}
     # Nor was anything tunnelled through ssh: sshd would have had to connect onwards.
-    tried, accepted = connections_made(server)
-    assert tried == 0 < accepted
+    # A second SSH connection is opened before the first runs out of sessions.
+    assert connections_made(server) in ([0, 1], [0, 2])
     provenance = ResultsFolder(out).read_record().provenance
     assert provenance["hosts"]["server"]["client"] == "server"
     assert "qemu on server" in provenance["programs"]
