@@ -49,6 +49,7 @@ class ImageManifest(Manifest, frozen=True):
     enclave: dict[str, Any] = {}
     # Of programs that the runtime itself adds and starts.
     init_code_bytes: int = 0
+    module_code_bytes: int = 0
 
 
 M_co = TypeVar("M_co", bound=Manifest, covariant=True, default=Manifest)

@@ -15,6 +15,7 @@ DEFAULT_VARIANT = "portable"
 JOB_TOOL = "job"
 # Where a program finds the keys and certificates that lie outside its root's digest.
 OVERLAY = "/run/sealbench"
+TLS_FILES = ("tls.crt", "tls.key")
 # Where a job that asks for a scratch disk finds it.
 SCRATCH = "/scratch"
 _NOT_A_NAME = "{!r} is not a name: use letters, digits, '-', '_' and '.'"
@@ -96,6 +97,11 @@ Requirement = Annotated[str, AfterValidator(_requirement)]
 Command = Annotated[tuple[str, ...], Field(min_length=1)]
 Variable = Annotated[str, matching(r"[A-Za-z_]\w*", "{!r} is not the name of an environment variable")]
 Environment = dict[Variable, str]
+KernelOption = Annotated[
+    str,
+    matching(r"[A-Za-z0-9_]+(=y)?", "{!r} is not the name of a kernel option, such as IO_URING"),
+    AfterValidator(lambda name: name.removeprefix("CONFIG_").removesuffix("=y")),
+]
 
 
 class CProgram(Strict):
@@ -289,6 +295,8 @@ class Workload(Strict):
     root: RootSpec = RootSpec()
     server: Server | None = None
     enclave: Enclave = Enclave()
+    # Linux's options that it needs and the kernel of `sealed` lacks.
+    kernel_options: tuple[KernelOption, ...] = ()
     variants: dict[Name, Variant] = Field(default={})
     scenarios: dict[Name, Scenario] = Field(min_length=1)
 

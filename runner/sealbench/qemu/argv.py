@@ -10,6 +10,7 @@ from sealbench.model.quantities import MIB
 
 QMP_SOCKET = "qmp.sock"
 AGENT_SOCKET = "agent.sock"
+SERIAL_SOCKET = "serial.sock"
 # By these a guest tells its scratch disk, and the disk with the tools for it, from all others.
 SCRATCH_SERIAL = "sealbench-scratch"
 STORAGE_SERIAL = "sealbench-storage"
@@ -70,6 +71,8 @@ class Guest:
     command_line: str = ""
     disks: tuple[Disk, ...] = ()
     agent: bool = False
+    # A second serial port, behind SERIAL_SOCKET.
+    serial_port: bool = False
     scratch: ScratchDisk | None = None
     legacy_virtio: bool = False
     # QEMU then pauses when the guest powers off, so that it can still be asked.
@@ -152,6 +155,13 @@ def _devices(guest: Guest) -> list[str]:
         argv += ["-device", f"virtio-blk-pci,drive=disk{number}{serial}{virtio}"]
     if guest.scratch:
         argv += _scratch(guest.scratch, virtio)
+    if guest.serial_port:
+        argv += [
+            "-chardev",
+            f"socket,id=port,path={SERIAL_SOCKET},server=on,wait=off",
+            "-serial",
+            "chardev:port",
+        ]
     if guest.agent:
         argv += ["-chardev", f"socket,id=agent,path={AGENT_SOCKET},server=on,wait=off"]
         argv += ["-device", f"virtio-serial-pci,max_ports=2{virtio}"]

@@ -49,6 +49,13 @@ def firmware_boot_failure(host: Host, qemu: str, accelerator: str) -> str | None
         return line.text if line else process.console.ending(1) or "it printed nothing"
 
 
+@cache
+def qboot(host: Host, qemu: str) -> str | None:
+    """QEMU's smallest firmware, which does nothing but start a Linux kernel."""
+    places = (f"{folder}/qboot.rom" for folder in host.run([qemu, "-L", "help"]).text.splitlines())
+    return next((path for path in places if host.run(["test", "-r", path]).ok), None)
+
+
 def describe_platform(host: Host, platform: Platform) -> dict[str, str]:
     programs = {"qemu": qemu_check(host, platform.qemu).detail, "accelerator": platform.accelerator}
     if platform.firmware:

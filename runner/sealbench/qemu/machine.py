@@ -44,7 +44,7 @@ class Machine:
         """Wait until QEMU has set the guest up, which takes long for a large confidential one."""
         # Rarely, a QEMU that is still starting says something else before its greeting.
         for _ in range(_GREETING_ATTEMPTS):
-            connection = self._open(QMP_SOCKET, deadline)
+            connection = self.open_socket(QMP_SOCKET, deadline)
             self._cleanup.callback(self._monitor.close)
             with suppress(NoAnswerError):
                 self._monitor.connect(connection, deadline - time.monotonic())
@@ -59,7 +59,7 @@ class Machine:
 
     def agent(self, deadline: float) -> AgentShell:
         """Wait for the guest's agent, which answers once the boot has ended."""
-        shell = AgentShell(self._open(AGENT_SOCKET, deadline), self.check_alive, self.host.speed)
+        shell = AgentShell(self.open_socket(AGENT_SOCKET, deadline), self.check_alive, self.host.speed)
         # Questions that nobody reads would fill the socket during a long boot.
         while not self._agent_port_is_open() and time.monotonic() < deadline:
             self.check_alive()
@@ -107,7 +107,7 @@ class Machine:
             return None
         return "the guest shut down" if status == 0 else f"QEMU exited with {status}"
 
-    def _open(self, name: str, deadline: float) -> socket.socket:
+    def open_socket(self, name: str, deadline: float) -> socket.socket:
         while self.process.status is None and time.monotonic() < deadline:
             with suppress(OSError):
                 return self._cleanup.enter_context(self.host.connect(f"{self._folder}/{name}"))

@@ -117,7 +117,11 @@ def _keep_what_runs(tree: Path, entry: Path) -> None:
     ]
     parts = {
         "lib": [program, libraries / _LOADER, *needed],
-        "share": [*tree.glob("usr/share/seabios/*.bin"), *tree.glob("usr/share/qemu/*.bin")],
+        "share": [
+            *tree.glob("usr/share/seabios/*.bin"),
+            *tree.glob("usr/share/qemu/*.bin"),
+            tree / "usr/share/qemu/qboot.rom",
+        ],
         "firmware": list(tree.glob("usr/share/ovmf/*.fd")),
     }
     for name, files in parts.items():

@@ -13,6 +13,7 @@ REGISTRY = (
     "sealbench.runtimes.native:Native",
     "sealbench.runtimes.linux.microvm:MicroVm",
     "sealbench.runtimes.linux.vm:FullVm",
+    "sealbench.runtimes.linux.sealed:Sealed",
     "sealbench.runtimes.unikraft:Unikraft",
     "sealbench.runtimes.gramine:GramineRuntime",
     "sealbench.runtimes.occlum:OcclumRuntime",

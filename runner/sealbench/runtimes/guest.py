@@ -44,11 +44,17 @@ def spawn_qemu(platform: Platform, guest: Guest, place: Placement, stop: ExitSta
 
 class GuestInstance(Instance):
     def __init__(
-        self, runtime: "GuestRuntime", machine: Machine, guest: Guest, program: Program, place: Placement
+        self,
+        runtime: "GuestRuntime",
+        machine: Machine,
+        guest: Guest,
+        program: Program,
+        image: Image,
+        place: Placement,
     ) -> None:
         super().__init__(machine.host, machine.process)
         self.runtime, self.machine, self.guest = runtime, machine, guest
-        self.program, self.place = program, place
+        self.program, self.image, self.place = program, image, place
         self.platform, self.settings = runtime.platform, runtime.settings
         self.accelerator = self.platform.accelerator
         self.launch_digest = ""
@@ -105,11 +111,11 @@ class GuestInstance(Instance):
                 "prealloc changes nothing on a host with a TEE, where it is always on"
             )
         if self.program.target.confidential:
-            findings.add_evidence(self._evidence(), self.settings)
+            findings.add_evidence(self.evidence(), self.settings)
             findings.twin_differences += self.runtime.twin_differences(self.guest)
         return findings
 
-    def _evidence(self) -> Evidence:
+    def evidence(self) -> Evidence:
         tee = find_vm_tee(self.program.target.tee)
         if self.shell:
             return guest_evidence(self.shell, self.settings, tee, self.machine.qmp, self.launch_digest)
@@ -120,6 +126,8 @@ class GuestRuntime(Runtime):
     tees = tuple(tee.name for tee in vm_tees())
     # Whether QEMU is given a Linux kernel. Otherwise the firmware must be able to boot a disk.
     boots_linux: ClassVar[bool] = False
+    # Whether it takes the smallest firmware that boots it.
+    small_firmware: ClassVar[bool] = False
     instance_class: ClassVar[type[GuestInstance]] = GuestInstance
 
     @classmethod
@@ -135,7 +143,7 @@ class GuestRuntime(Runtime):
         return UEFI in self.target.tunings or self.target.confidential
 
     @property
-    def _choice(self) -> PlatformChoice:
+    def choice(self) -> PlatformChoice:
         uefi, linux = self.uses_uefi, self.boots_linux
         return PlatformChoice(
             self.host,
@@ -145,14 +153,15 @@ class GuestRuntime(Runtime):
             twin=uefi or linux,
             boots_linux=linux,
             is_target=True,
+            small_firmware=self.small_firmware,
         )
 
     @cached_property
     def platform(self) -> Platform:
-        return self._choice.platform()
+        return self.choice.platform()
 
     def host_checks(self) -> list[Check]:
-        checks = self._choice.checks()
+        checks = self.choice.checks()
         for tuning in self.chosen_tunings:
             if refusal := tuning.refusal():
                 checks.append(Check(tuning.name, False, f"no {tuning.name}, as {refusal[0]}", refusal[1]))
@@ -177,7 +186,7 @@ class GuestRuntime(Runtime):
         # Any port will do: the network is no part of what is measured.
         guest = self.tuned_guest(program, CLIENT_PORT)
         tee = find_vm_tee(self.target.tee)
-        return tee.expected_measurements(self.host, self._choice.stack(tee), guest, image.path)
+        return tee.expected_measurements(self.host, self.choice.stack(tee), guest, image.path)
 
     def twin_differences(self, guest: Guest) -> list[str]:
         twin = type(self)(self.target.twin, self.host, self.builder, self.plan)
@@ -185,7 +194,11 @@ class GuestRuntime(Runtime):
 
     def trusted_code(self, root: Rootfs, program: Program, image: Image) -> dict[str, int]:
         firmware = firmware_code_bytes(self.builder.cache, self.host, self.platform)
-        return {"firmware": firmware, **self.system_code(image), **super().trusted_code(root, program, image)}
+        return {
+            "firmware": firmware,
+            **self.system_code(program, image),
+            **super().trusted_code(root, program, image),
+        }
 
     @property
     def is_emulated(self) -> bool:
@@ -203,7 +216,7 @@ class GuestRuntime(Runtime):
         if self.platform.hashes_address:
             self.host.put(f"{place.folder}/{HASHES_FILE}", kernel_hashes(guest, image.path))
         machine = spawn_qemu(self.platform, guest, place, stop)
-        instance = self.instance_class(self, machine, guest, program, place)
+        instance = self.instance_class(self, machine, guest, program, image, place)
         instance.launch_digest = expected.get("launch_digest", "")
         return instance
 
@@ -212,5 +225,5 @@ class GuestRuntime(Runtime):
         """The guest before the tunings of `runtimes.tunings`."""
 
     @abstractmethod
-    def system_code(self, image: Image) -> dict[str, int]:
+    def system_code(self, program: Program, image: Image) -> dict[str, int]:
         """The trusted code between the firmware and the workload."""

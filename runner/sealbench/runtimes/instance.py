@@ -57,6 +57,8 @@ class Instance(ABC):
     hidden_memory = ""
     # False where a program's exit leaves its guest running, and prints nothing.
     shows_exit = True
+    # Whether its program starts only with `launch`.
+    waits_for_launch = False
     # CPU time that went into booting before the program itself was started.
     cpu_seconds_before_program = 0.0
 

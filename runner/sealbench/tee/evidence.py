@@ -15,6 +15,7 @@ RECORD = "evidence.json"
 REPORT = "evidence.report.bin"
 AMD_CERTIFICATES = "evidence.certificates.pem"
 INTEL_COLLATERAL = "evidence.collateral.json"
+EVENT_LOG = "evidence.events.bin"
 NONCE_BYTES = 64
 # For the time that a download takes, and a runner whose clock is a little behind the vendor's.
 _LATEST_ISSUE = timedelta(hours=1)
@@ -46,6 +47,8 @@ class Evidence(Stored):
     nonce: str = ""
     # The launch digest or MRENCLAVE in hexadecimal, where it can be computed beforehand.
     expected_measurement: str = ""
+    # For a TD: by what it measures after its launch, the digests in hexadecimal of which it must show one.
+    expected_boot: dict[str, tuple[str, ...]] = Field(default={})
     kernel_log: tuple[str, ...] = ()
     # QMP's answers; None for a guest that sealbench did not launch.
     monitor: dict[str, JsonValue] | None = None
@@ -66,7 +69,8 @@ class Evidence(Stored):
         return reply.get(key) if isinstance(reply, dict) else None
 
     def without_certificates(self) -> "Evidence":
-        return self.model_copy(update={"files": {REPORT: self.files[REPORT]} if REPORT in self.files else {}})
+        kept = {name: data for name, data in self.files.items() if name in (REPORT, EVENT_LOG)}
+        return self.model_copy(update={"files": kept})
 
     def to_files(self) -> dict[str, bytes]:
         return {RECORD: self.model_dump_json(indent=2).encode() + b"\n", **self.files}

@@ -7,9 +7,16 @@ from sealbench.model.checks import Check
 from sealbench.model.settings import Settings
 from sealbench.model.tees import NO_TEE
 from sealbench.qemu.argv import Platform
-from sealbench.qemu.installation import kvm_check, qemu_check
+from sealbench.qemu.installation import kvm_check, qboot, qemu_check
 from sealbench.tee import host_checks, launch
-from sealbench.tee.software import Stack, model_of, plain_firmware, qemu_program, stacks_with
+from sealbench.tee.software import (
+    Stack,
+    model_of,
+    plain_firmware,
+    qemu_program,
+    stacks_with,
+    with_small_firmware,
+)
 from sealbench.tee.vm import VmTee, find_vm_tee, vm_tees
 
 # Five-level paging only slows emulation down.
@@ -29,6 +36,7 @@ class PlatformChoice:
     boots_linux: bool = True
     # The client VM is none.
     is_target: bool = False
+    small_firmware: bool = False
 
     def _tee_checks(self, tee: VmTee) -> list[Check]:
         return host_checks.checks(self.host, self.settings, tee.name, boots_linux=self.boots_linux)
@@ -44,8 +52,11 @@ class PlatformChoice:
         """The one that passed the test launch; on a host without the TEE, the first that would be tried."""
         host, settings = self.host, self.settings
         if self._tee_checks(tee)[-1].ok:
-            return launch.find_stack(host, settings, tee, boots_linux=self.boots_linux).stack
-        return stacks_with(host, settings, tee, qemu_program(host, settings), boots_linux=self.boots_linux)[0]
+            stack = launch.find_stack(host, settings, tee, boots_linux=self.boots_linux).stack
+        else:
+            qemu = qemu_program(host, settings)
+            stack = stacks_with(host, settings, tee, qemu, boots_linux=self.boots_linux)[0]
+        return with_small_firmware(host, settings, tee, stack) if self.small_firmware else stack
 
     def platform(self) -> Platform:
         """Never fails, so that a dry run can print the line for a host that lacks something."""
@@ -61,7 +72,8 @@ class PlatformChoice:
         cpu = settings.guest_cpu if self.is_target and settings.guest_cpu else "host"
         if accelerator != "kvm" and model_of(cpu) == "host":
             cpu = _EMULATED_CPU + cpu.removeprefix("host")
-        return Platform(qemu, accelerator, cpu, plain_firmware(host, settings) if self.uefi else None)
+        small = qboot(host, qemu) if self.small_firmware else None
+        return Platform(qemu, accelerator, cpu, plain_firmware(host, settings) if self.uefi else small)
 
     def checks(self) -> list[Check]:
         """All that must hold for the guest to start."""
@@ -71,7 +83,7 @@ class PlatformChoice:
         checks = [qemu_check(host, platform.qemu)]
         if platform.accelerator == "kvm":
             checks.append(kvm_check(host, platform.qemu))
-        if platform.firmware:
+        if self.uefi and platform.firmware:
             found = host.run(["test", "-r", platform.firmware]).ok
             detail = platform.firmware if found else f"there is no firmware at {platform.firmware}"
             remedy = "" if found else "sudo apt-get install ovmf, or set SEALBENCH_FIRMWARE"

@@ -1,6 +1,6 @@
 """Which QEMU, firmware and CPU model a host's guests may use."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -87,6 +87,15 @@ def stacks_with(host: Host, settings: Settings, tee: "VmTee", qemu: str, *, boot
         firmware = min(faults, key=lambda each: (not each.data, not each.path.endswith(GENERIC_FIRMWARE)))
     models = (settings.guest_cpu,) if settings.guest_cpu else tee.cpu_models(HostFacts.of(host))
     return [Stack(qemu, firmware, faults[firmware], model) for model in models]
+
+
+def with_small_firmware(host: Host, settings: Settings, tee: "VmTee", stack: Stack) -> Stack:
+    """With a build of the firmware that is for this TEE alone, where one is installed and fits."""
+    builds = (
+        inspect(host, path) for path in _firmware_paths(host, settings, stack.qemu, tee.small_firmware_names)
+    )
+    small = next((each for each in builds if not _unfit(host, stack.qemu, each, tee, boots_linux=True)), None)
+    return replace(stack, firmware=small, firmware_fault=None) if small else stack
 
 
 def _unfit(host: Host, qemu: str, firmware: Firmware, tee: "VmTee", boots_linux: bool) -> str | None:

@@ -42,6 +42,8 @@ class VmTee(Tee):
     # The launch.
     qemu_object: ClassVar[str]
     firmware_names: ClassVar[tuple[str, ...]] = (GENERIC_FIRMWARE,)
+    # Tried first for a guest that is to trust as little as it can.
+    small_firmware_names: ClassVar[tuple[str, ...]] = ()
     # Whether QEMU gives the firmware hashes of the kernel, initramfs and command line.
     measures_kernel: ClassVar[bool] = False
     # For the guest and its twin alike.
@@ -108,6 +110,14 @@ class VmTee(Tee):
     def complete_report(self, shell: Shell, settings: Settings, entry: str, fetched: Fetched) -> Fetched:
         """Called while the report's configfs `entry` is open, also when the report is empty."""
         return fetched
+
+    def report_among(self, parts: Mapping[str, bytes], fetched: Fetched) -> Fetched:
+        """The same for a guest that runs no commands, and sends all that it has found by name."""
+        return fetched
+
+    def expected_boot(self, guest: Guest, image: Path) -> dict[str, tuple[str, ...]]:
+        """For `Evidence.expected_boot`, where the launch digest leaves the kernel out."""
+        return {}
 
     def needs_report(self, evidence: Evidence) -> bool:
         return bool(evidence.nonce) or (evidence.source == "guest" and bool(self.report_provider))

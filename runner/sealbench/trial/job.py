@@ -40,8 +40,8 @@ def _run_step(attempt: Attempt, step: Step, image: Image, prefix: str) -> None:
     with attempt.booted(attempt.cell.program(step), image, f"{prefix}console.log") as instance:
         with ExitStack() as counting:
             prepared = Window.prepare(attempt, instance, prefix.removesuffix("."))
-            # A guest with a shell waits to be told, so perf can attach before its job begins.
-            window = counting.enter_context(prepared) if instance.shell else None
+            # Where it can, perf attaches before the job begins.
+            window = counting.enter_context(prepared) if instance.waits_for_launch else None
             attempt.launch(instance)
             launched = time.monotonic()
             begin = _begin(instance, step, attempt.testbed.plan.start_timeout)

@@ -1,7 +1,4 @@
 import pytest
-
-from sealbench.model.errors import SealbenchError
-from sealbench.runtimes.linux import lean_kernel
 from sealbench.runtimes.linux.lean_config import (
     LEAN_CONFIG,
     check_kept,
@@ -9,6 +6,9 @@ from sealbench.runtimes.linux.lean_config import (
     parse_config,
     wanted_options,
 )
+
+from sealbench.model.errors import SealbenchError
+from sealbench.runtimes.linux import lean_kernel
 from sealbench.tee import all_tees
 
 STOCK = """\

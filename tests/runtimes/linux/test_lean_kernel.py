@@ -3,11 +3,6 @@
 import re
 
 import pytest
-
-from sealbench.build.builder import Builder
-from sealbench.model.errors import SealbenchError
-from sealbench.model.settings import load_settings
-from sealbench.runtimes.linux.kernel import debian_kernel
 from sealbench.runtimes.linux.lean_config import parse_config, wanted_options
 from sealbench.runtimes.linux.lean_kernel import (
     configure,
@@ -16,6 +11,11 @@ from sealbench.runtimes.linux.lean_kernel import (
     source_packages,
     unpack_source,
 )
+
+from sealbench.build.builder import Builder
+from sealbench.model.errors import SealbenchError
+from sealbench.model.settings import load_settings
+from sealbench.runtimes.linux.kernel import debian_kernel
 from sealbench.runtimes.linux.trusted_code import kernel_code
 from support.cli import runner, trials_in
 from support.tees import VM_TEES

@@ -1,10 +1,8 @@
 """What the Linux guests have in common: Debian's kernel, the agent and the launcher."""
 
 import re
-import time
 from collections.abc import Mapping
 from contextlib import ExitStack
-from itertools import pairwise
 from typing import ClassVar
 
 from pydantic import JsonValue
@@ -19,8 +17,9 @@ from sealbench.runtimes.base import IMAGE, Placement, Program
 from sealbench.runtimes.counter import Counter
 from sealbench.runtimes.guest import GuestInstance, GuestRuntime
 from sealbench.runtimes.guest_counters import BounceBuffers
-from sealbench.runtimes.instance import BOOT_PHASES, Findings
-from sealbench.runtimes.launcher import exit_on, job_exit_fault, launch_argv
+from sealbench.runtimes.instance import Findings
+from sealbench.runtimes.launcher import launch_argv
+from sealbench.runtimes.linux.console import LinuxConsoleInstance
 from sealbench.runtimes.linux.images import INITRD_FILE, KERNEL_FILE, LAUNCHER, WORKLOAD_ROOT
 from sealbench.runtimes.linux.kernel import Kernel, debian_kernel
 from sealbench.runtimes.linux.storage import (
@@ -35,8 +34,7 @@ from sealbench.runtimes.tunings import LINUX_TUNINGS, Swiotlb
 
 # No address and no workload argument goes here: the line is part of a confidential guest's
 # measurement. A panic reboots, which ends QEMU.
-_COMMAND_LINE = "console=ttyS0 quiet panic=-1 net.ifnames=0 ipv6.disable=1 no_timer_check"
-_INIT_LINE = r"\[ *(\d+\.\d+)\] @sealbench init"
+COMMAND_LINE = "console=ttyS0 quiet panic=-1 net.ifnames=0 ipv6.disable=1 no_timer_check"
 # Holds the first CPU of /proc/cpuinfo.
 _CPU_INFO_BYTES = 8192
 
@@ -48,7 +46,7 @@ def linux_guest(vcpus: int, memory: int, port: Port, disks: tuple[Disk, ...] = (
         Nic(port.device, port.mac),
         kernel=f"{IMAGE}/{KERNEL_FILE}",
         initrd=f"{IMAGE}/{INITRD_FILE}",
-        command_line=_COMMAND_LINE,
+        command_line=COMMAND_LINE,
         disks=disks,
         agent=True,
     )
@@ -58,10 +56,8 @@ def join_network(shell: Shell, port: Port) -> None:
     shell.script("for command; do ip $command; done", *port.set_up)
 
 
-class LinuxInstance(GuestInstance):
+class LinuxInstance(LinuxConsoleInstance):
     shell: AgentShell
-    # time.monotonic() when the agent was told to start the program.
-    _launched = 0.0
     _scratch: dict[str, JsonValue] | None = None
 
     def boot(self) -> None:
@@ -86,39 +82,13 @@ class LinuxInstance(GuestInstance):
             overlay=OVERLAY if self.place.overlay else None,
             scratch=scratch,
         )
-        self.cpu_seconds_before_program = self.usage().cpu_seconds
-        self._launched = time.monotonic()
+        self.note_launch()
         self.shell.start(["sh", "-c", 'exec "$@" >/dev/console 2>&1', "sh", *argv])
-
-    def boot_phases(self, ready_at: float) -> dict[str, float]:
-        # Nothing marks the kernel's start on a quiet console, but init's line has a time by both clocks.
-        init = self.console.find(_INIT_LINE)
-        if not init:
-            return {}
-        kernel_began = init.at - float(re.findall(_INIT_LINE, init.text)[0])
-        marks = [self.started, self.powered_on, kernel_began, self._launched, ready_at]
-        if marks != sorted(marks):
-            return {}
-        return dict(zip(BOOT_PHASES, (end - begin for begin, end in pairwise(marks)), strict=True))
-
-    def diagnose(self) -> str | None:
-        if self.console.find(r"Out of memory|deadlocked on memory|Initramfs unpacking failed"):
-            return "the guest ran out of memory: raise `memory` in the plan"
-        if panic := self.console.find("Kernel panic"):
-            return f"the guest's kernel panicked: {panic.text.partition('Kernel panic')[2].strip(' -')}"
-        return super().diagnose()
-
-    def ending(self) -> str | None:
-        ended = exit_on(self.console)
-        return str(ended) if ended else super().ending()
 
     def counters(self) -> list[Counter]:
         target, is_server = self.program.target, bool(self.program.workload.server)
         bounces = target.confidential or Swiotlb.name in target.tunings
         return [*([BounceBuffers(self.shell, may_enter=is_server)] if bounces else []), *super().counters()]
-
-    def finish_job(self) -> str | None:
-        return job_exit_fault(self.shell, self.console)
 
     def findings(self) -> Findings:
         findings = super().findings()

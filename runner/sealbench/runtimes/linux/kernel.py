@@ -1,6 +1,8 @@
 """Debian's kernel, with the few modules that a guest loads before it has a disk."""
 
 import lzma
+import os
+import re
 import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -34,6 +36,15 @@ class Kernel:
     @property
     def release(self) -> str:
         return self.entry.manifest.release
+
+    def write_modules(self, names: Iterable[str], folder: Path) -> None:
+        """With those that they need, uncompressed, and numbered in the order in which they load."""
+        where = (f"--dirname={self.entry.path / 'all'}", f"--set-version={self.release}")
+        plan = build_command("modprobe", f"--config={os.devnull}", *where, "--show-depends", "--all", *names)
+        folder.mkdir(parents=True)
+        files = dict.fromkeys(re.findall(r"^insmod (.*\.ko(?:\.xz)?)", plan, re.MULTILINE))
+        for number, file in enumerate(map(Path, files)):
+            (folder / f"{number:02}-{file.name.removesuffix('.xz')}").write_bytes(uncompressed(file))
 
     def check_supports(self, tee: str) -> None:
         config = set((self.entry.path / "config").read_text().splitlines())

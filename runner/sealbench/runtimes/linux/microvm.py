@@ -13,9 +13,10 @@ from sealbench.qemu.argv import Guest
 from sealbench.runtimes.base import Program
 from sealbench.runtimes.guest import UEFI_TUNING
 from sealbench.runtimes.linux.base import LinuxRuntime, linux_guest
+from sealbench.runtimes.linux.compiled_kernel import build_check, compiled_kernel
 from sealbench.runtimes.linux.images import WORKLOAD_ROOT, agent_rootfs, busybox_rootfs, initramfs_image
 from sealbench.runtimes.linux.kernel import Kernel
-from sealbench.runtimes.linux.lean_kernel import lean_build_check, lean_kernel
+from sealbench.runtimes.linux.kernel_config import LEAN_KERNEL
 from sealbench.runtimes.linux.storage import DISK_TUNINGS, with_scratch_disk
 from sealbench.runtimes.linux.trusted_code import initramfs_code
 from sealbench.runtimes.tunings import LINUX_TUNINGS
@@ -38,10 +39,14 @@ class MicroVm(LinuxRuntime):
         self.lacks = {"disk": "the lean kernel has no file system for one"} if LEAN in target.tunings else {}
 
     def build_checks(self) -> list[Check]:
-        return [lean_build_check()] if LEAN in self.target.tunings else []
+        return [build_check(LEAN, LEAN_KERNEL.compressor)] if LEAN in self.target.tunings else []
 
     def build_kernel(self) -> Kernel:
-        return lean_kernel(self.builder) if LEAN in self.target.tunings else super().build_kernel()
+        return (
+            compiled_kernel(self.builder, LEAN_KERNEL)
+            if LEAN in self.target.tunings
+            else super().build_kernel()
+        )
 
     def package(self, root: Rootfs, program: Program) -> Image:
         label = f"{program.workload.name} for {self.name}"
@@ -50,7 +55,7 @@ class MicroVm(LinuxRuntime):
         image = initramfs_image(self.builder, kernel, {WORKLOAD_ROOT: root}, label)
         return self.with_storage(program, image)
 
-    def system_code(self, image: Image) -> dict[str, int]:
+    def system_code(self, program: Program, image: Image) -> dict[str, int]:
         return initramfs_code(self.builder, self.kernel())
 
     def guest(self, program: Program, port: Port) -> Guest:

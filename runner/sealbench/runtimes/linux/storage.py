@@ -3,8 +3,6 @@
 Only the images of jobs that use a disk carry those, so the others keep their size and their trusted code.
 """
 
-import os
-import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +10,6 @@ from pydantic import JsonValue
 
 from sealbench.build.builder import Builder
 from sealbench.build.cache import Image, ImageManifest, link_or_copy
-from sealbench.build.commands import build_command
 from sealbench.build.disk import write_disk
 from sealbench.build.rootfs import build_rootfs
 from sealbench.hosts import Shell
@@ -20,7 +17,7 @@ from sealbench.model.workload import RootSpec
 from sealbench.qemu.argv import STORAGE_SERIAL, Disk, Guest, ScratchDisk
 from sealbench.runtimes.base import IMAGE, Program
 from sealbench.runtimes.linux.guest_spec import GUESTS
-from sealbench.runtimes.linux.kernel import Kernel, uncompressed
+from sealbench.runtimes.linux.kernel import Kernel
 from sealbench.runtimes.scratch import SCRATCH_LINK
 
 STORAGE_DISK = "storage.img"
@@ -65,22 +62,12 @@ def with_storage_tools(builder: Builder, kernel: Kernel, image: Image) -> Image:
             link_or_copy(root.path, tree)
             (tree / "sys").mkdir()
             for group, names in _MODULES.items():
-                _add_modules(kernel, names, tree / "modules" / group)
+                kernel.write_modules(names, tree / "modules" / group)
             write_disk(entry / STORAGE_DISK, tree, "storage", 0, {})
         return image.manifest.model_copy(update={"packages": root.entry.packages | image.packages})
 
     inputs = {"parts": [image.digest, root.digest, kernel.entry.digest]}
     return builder.cache.obtain("images", inputs, build, ImageManifest)
-
-
-def _add_modules(kernel: Kernel, names: tuple[str, ...], folder: Path) -> None:
-    """Uncompressed, and numbered in the order in which they load."""
-    where = (f"--dirname={kernel.entry.path / 'all'}", f"--set-version={kernel.release}")
-    plan = build_command("modprobe", f"--config={os.devnull}", *where, "--show-depends", "--all", *names)
-    folder.mkdir(parents=True)
-    files = dict.fromkeys(re.findall(r"^insmod (.*\.ko(?:\.xz)?)", plan, re.MULTILINE))
-    for number, file in enumerate(map(Path, files)):
-        (folder / f"{number:02}-{file.name.removesuffix('.xz')}").write_bytes(uncompressed(file))
 
 
 def with_scratch_disk(guest: Guest, program: Program) -> Guest:

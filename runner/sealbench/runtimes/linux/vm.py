@@ -29,7 +29,7 @@ class FullVm(LinuxRuntime):
         image = disk_image(self.builder, self.kernel(), root, label)
         return self.with_storage(program, image)
 
-    def system_code(self, image: Image) -> dict[str, int]:
+    def system_code(self, program: Program, image: Image) -> dict[str, int]:
         return disk_code(self.builder, self.kernel(), image)
 
     def guest(self, program: Program, port: Port) -> Guest:

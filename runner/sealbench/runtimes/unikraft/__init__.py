@@ -158,7 +158,7 @@ class Unikraft(GuestRuntime):
         inputs = {"parts": [root.digest, root.entry.packages, file_digest(kernel.path), kraftfile]}
         return self.builder.cache.obtain("images", inputs, build, ImageManifest)
 
-    def system_code(self, image: Image) -> dict[str, int]:
+    def system_code(self, program: Program, image: Image) -> dict[str, int]:
         return {"kernel": program_code_bytes(image.path / KERNEL)}
 
     def guest(self, program: Program, port: Port) -> Guest:

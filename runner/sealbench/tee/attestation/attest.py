@@ -36,7 +36,7 @@ def _with_certificates(evidence: Evidence, vendors: Vendors) -> Evidence:
     if REPORT not in evidence.files or evidence.unverified:
         return evidence
     report = evidence.files[REPORT]
-    files, unverified = {REPORT: report}, ""
+    files, unverified = dict(evidence.without_certificates().files), ""
     try:
         files |= find_tee(evidence.tee).certificates(report, evidence, vendors)
     except (UnavailableError, EvidenceError) as error:

@@ -1,7 +1,7 @@
 """Asking a running guest, and the QEMU that runs it, for evidence."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from pydantic import JsonValue
@@ -17,7 +17,7 @@ Monitor = Callable[[str, dict[str, Any]], Any]
 
 REPORTS = "/sys/kernel/config/tsm/report"
 # Linux waits 30 s for a TDX quote.
-_REPORT_TIMEOUT = 90.0
+REPORT_TIMEOUT = 90.0
 
 # A module that will not load is no error yet: it may be built in, or have another name in this kernel.
 _OPEN = """
@@ -62,6 +62,28 @@ def guest_evidence(
     return Evidence(tee=tee.name, source="guest", **seen)
 
 
+def sent_evidence(
+    ask: Callable[[bytes], Mapping[str, bytes]], tee: VmTee, monitor: Monitor, **expected: Any
+) -> Evidence:
+    """Evidence from a guest that runs no commands. `ask` gives it a nonce, and returns what it sends."""
+    seen: dict[str, Any] = expected
+    try:
+        seen["monitor"] = _ask_qemu(monitor, tee)
+        parts = ask(nonce := fresh_nonce())
+        seen["kernel_log"] = parts.get("kernel-log", b"").decode(errors="replace").splitlines()
+        if tee.report_provider:
+            seen["nonce"] = nonce.hex()
+            seconds = int.from_bytes(parts.get("nanoseconds", b""), "little") / 1e9
+            fetched = tee.report_among(parts, Fetched(nonce, parts.get("outblob", b""), seconds or None))
+            if not fetched.report:
+                raise EvidenceError(f"the guest offers no {tee.name} report")
+            seen["files"] = {REPORT: fetched.report, **fetched.extras}
+            seen |= {"seconds": fetched.seconds, "unverified": fetched.unverified}
+    except (HostError, EvidenceError) as error:
+        seen["failure"] = str(error)
+    return Evidence(tee=tee.name, source="guest", **seen)
+
+
 def monitor_evidence(monitor: Monitor, tee: VmTee) -> Evidence:
     """QEMU's word alone, for a guest that runs no commands."""
     try:
@@ -87,9 +109,9 @@ def _report(shell: Shell, settings: Settings, tee: VmTee, nonce: bytes) -> Fetch
             )
         if (provider := shell.read(f"{entry}/provider")) != tee.report_provider:
             raise EvidenceError(f"the guest's reports come from {provider}, not from {tee.report_provider}")
-        timed = shell.run(["sh", "-c", _TIME, "sh", entry], timeout=_REPORT_TIMEOUT)
+        timed = shell.run(["sh", "-c", _TIME, "sh", entry], timeout=REPORT_TIMEOUT)
         seconds = int(timed.text) / 1e9 if timed.text.strip().isdigit() else None
-        read = shell.run(["cat", f"{entry}/outblob"], timeout=_REPORT_TIMEOUT)
+        read = shell.run(["cat", f"{entry}/outblob"], timeout=REPORT_TIMEOUT)
         fetched = Fetched(nonce, read.stdout if read.ok else b"", seconds or None)
         fetched = tee.complete_report(shell, settings, entry, fetched)
     finally:

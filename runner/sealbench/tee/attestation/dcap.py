@@ -62,7 +62,7 @@ def verified(claims: Claims, evidence: Evidence) -> Claims:
             return replace(claims, unverified=f"{reason}: update its BIOS and quoting software")
         raise EvidenceError(f"the quote does not verify: {one_line(error)}") from None
     details: dict[str, JsonValue] = {"tcb_status": result.status, "advisories": list(result.advisory_ids)}
-    return replace(claims, verified=True, details=details)
+    return replace(claims, verified=True, details=claims.details | details)
 
 
 def _periods(parts: Any) -> list[tuple[datetime, datetime]]:

@@ -49,7 +49,7 @@ def _judge(evidence: Evidence) -> Finding:
     details: dict[str, JsonValue] = {
         **claims.details,
         "measurement": measurement,
-        "measurement_checked": bool(evidence.expected_measurement),
+        "measurement_checked": bool(evidence.expected_measurement or evidence.expected_boot),
     }
     if not claims.verified:
         details["unverified"] = evidence.unverified or claims.unverified or "no certificates are stored"

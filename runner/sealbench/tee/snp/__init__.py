@@ -1,5 +1,6 @@
 """AMD SEV-SNP: SEV-ES with memory that the host cannot tamper with, and signed reports."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -80,9 +81,12 @@ class Snp(AmdTee):
         return digest.predict(host, stack, guest, image)
 
     def complete_report(self, shell: Shell, settings: Settings, entry: str, fetched: Fetched) -> Fetched:
+        return self.report_among({"auxblob": shell.run(["cat", f"{entry}/auxblob"]).stdout}, fetched)
+
+    def report_among(self, parts: Mapping[str, bytes], fetched: Fetched) -> Fetched:
         from sealbench.tee.snp.certificates import from_table
 
-        offered = from_table(shell.run(["cat", f"{entry}/auxblob"]).stdout)
+        offered = from_table(parts.get("auxblob", b""))
         return replace(fetched, extras={AMD_CERTIFICATES: offered}) if offered else fetched
 
     def check_policy(self, evidence: Evidence) -> bool:

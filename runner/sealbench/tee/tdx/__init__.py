@@ -1,17 +1,20 @@
 """Intel TDX: a guest is a trust domain (TD), which the TDX module shields from the host."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sealbench.hosts import Host, Shell
 from sealbench.model.checks import Check
 from sealbench.model.settings import Settings
 from sealbench.qemu.argv import Guest
-from sealbench.tee.evidence import INTEL_COLLATERAL, Claims, Evidence, Fetched, UnavailableError
+from sealbench.tee.evidence import EVENT_LOG, INTEL_COLLATERAL, Claims, Evidence, Fetched, UnavailableError
 from sealbench.tee.firmware import Firmware
 from sealbench.tee.host_facts import HostFacts, kernel_arguments
 from sealbench.tee.kvm_checks import IN_GRUB
 from sealbench.tee.software import GENERIC_FIRMWARE, Stack
-from sealbench.tee.tdx import quoting, td_report
+from sealbench.tee.tdx import linux_boot, quoting, registers, td_report
 from sealbench.tee.vm import Paravisor, VmTee
 
 if TYPE_CHECKING:
@@ -57,6 +60,7 @@ class Tdx(VmTee):
 
     qemu_object = "tdx-guest"
     firmware_names = (GENERIC_FIRMWARE, "OVMF.inteltdx.fd", "OVMF.tdx.fd")
+    small_firmware_names = ("OVMF.inteltdx.fd",)
     machine_options = ("kernel-irqchip=split", "pic=off")
     failures = (
         (r"failed to parse TDVF", "the firmware was built without this TEE: {firmware}"),
@@ -129,14 +133,24 @@ class Tdx(VmTee):
         report = td_report.fetch(shell, settings, fetched.nonce)
         return Fetched(fetched.nonce, report, unverified=quoting.NO_QUOTE)
 
+    def report_among(self, parts: Mapping[str, bytes], fetched: Fetched) -> Fetched:
+        if not fetched.report:
+            fetched = Fetched(fetched.nonce, parts.get("td-report", b""), unverified=quoting.NO_QUOTE)
+        return replace(fetched, extras={EVENT_LOG: parts["event-log"]} if parts.get("event-log") else {})
+
+    def expected_boot(self, guest: Guest, image: Path) -> dict[str, tuple[str, ...]]:
+        return linux_boot.expected(guest, image)
+
     def claims(self, report: bytes, evidence: Evidence) -> Claims:
         if evidence.runtime_claims or td_report.is_one(report):
-            return td_report.claims(report)
+            claims = td_report.claims(report)
+            return replace(claims, details=registers.check(td_report.registers(report), evidence))
         from sealbench.tee.attestation import dcap
 
         body = dcap.body_of(report, self.title)
         debug = bool(body.td_attributes[0] & _DEBUG_ATTRIBUTE)
-        return dcap.verified(Claims(bytes(body.report_data), bytes(body.mr_td), debug, False), evidence)
+        boot = registers.check([bytes(getattr(body, f"rt_mr{index}")) for index in range(4)], evidence)
+        return dcap.verified(Claims(bytes(body.report_data), bytes(body.mr_td), debug, False, boot), evidence)
 
     def certificates(self, report: bytes, evidence: Evidence, vendors: "Vendors") -> dict[str, bytes]:
         if evidence.runtime_claims:

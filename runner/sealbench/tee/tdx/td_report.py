@@ -44,3 +44,8 @@ def claims(data: bytes) -> Claims:
     if not is_one(data):
         raise EvidenceError("the TD report is damaged")
     return Claims(data[128:192], data[528:576], debug=bool(data[512] & 1), verified=False)
+
+
+def registers(data: bytes) -> list[bytes]:
+    """RTMR0 to RTMR3."""
+    return [data[start : start + 48] for start in range(720, 912, 48)]

@@ -3,6 +3,8 @@
 from datetime import UTC, datetime, timedelta
 from functools import cache
 
+from sealbench.model.workload import TLS_FILES
+
 KEY_KIND = "ECDSA P-256"
 
 
@@ -28,7 +30,5 @@ def tls_overlay() -> dict[str, bytes]:
         .sign(key, hashes.SHA256())
     )
     pem = serialization.Encoding.PEM
-    return {
-        "tls.crt": certificate.public_bytes(pem),
-        "tls.key": key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()),
-    }
+    secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    return dict(zip(TLS_FILES, (certificate.public_bytes(pem), secret), strict=True))

@@ -1,4 +1,4 @@
-"""The lean kernel: Debian's Linux source, compiled with little more than a confidential guest needs."""
+"""A small kernel: Debian's Linux source, compiled with little more than a confidential guest needs."""
 
 import os
 import shutil
@@ -11,11 +11,12 @@ from sealbench.build.builder import Builder
 from sealbench.build.cache import Entry, link_or_copy
 from sealbench.build.commands import EPOCH, build_command
 from sealbench.build.debian import Package, describe
+from sealbench.build.progress import progress_bar
 from sealbench.hosts import LocalHost
 from sealbench.model.checks import Check
 from sealbench.model.settings import search_path
 from sealbench.runtimes.linux.kernel import Kernel, KernelManifest, debian_kernel
-from sealbench.runtimes.linux.lean_config import check_kept, format_config, wanted_options
+from sealbench.runtimes.linux.kernel_config import Recipe, format_config
 
 _SOURCE_PACKAGE = "linux-source"
 # Program -> the Debian and Ubuntu package that has it.
@@ -27,7 +28,6 @@ _PROGRAMS = {
     "bison": "bison",
     "bc": "bc",
     "xz": "xz-utils",
-    "zstd": "zstd",
 }
 # In place of the time and the names that Linux would write into its image.
 _BUILD_IDENTITY = (
@@ -36,24 +36,27 @@ _BUILD_IDENTITY = (
     "KBUILD_BUILD_HOST=sealbench",
     "KBUILD_BUILD_VERSION=1",
 )
+# Large parts of the source that no x86 guest is compiled from.
+_UNUSED = ("drivers/gpu/drm/amd/include", "tools/testing", "tools/perf", "arch/*/boot/dts")
+_LOG = "make.log"
 
 
 @cache
-def lean_build_check() -> Check:
-    host, name = LocalHost(), "tools for the lean kernel"
-    missing = [package for program, package in _PROGRAMS.items() if not host.which(program)]
+def build_check(name: str, compressor: str) -> Check:
+    host, title = LocalHost(), f"tools for the {name} kernel"
+    programs = _PROGRAMS | {compressor: compressor}
+    missing = [package for program, package in programs.items() if not host.which(program)]
     if not host.run(["gcc", "-E", "-"], stdin=b"#include <gelf.h>\n").ok:
         missing.append("libelf-dev")
     if missing:
-        detail = f"compiling the lean kernel needs {', '.join(missing)}"
-        return Check(name, False, detail, f"sudo apt-get install {' '.join(missing)}")
-    return Check(name, True, "installed")
+        detail = f"compiling the {name} kernel needs {', '.join(missing)}"
+        return Check(title, False, detail, f"sudo apt-get install {' '.join(missing)}")
+    return Check(title, True, "installed")
 
 
-def lean_kernel(builder: Builder) -> Kernel:
-    wanted = wanted_options((debian_kernel(builder).entry.path / "config").read_text())
+def compiled_kernel(builder: Builder, recipe: Recipe) -> Kernel:
     packages = source_packages(builder)
-    compiled = _compiled(builder, packages, wanted)
+    compiled = _compiled(builder, recipe)
 
     def build(entry: Path) -> KernelManifest:
         for name in ("vmlinuz", "config"):
@@ -66,32 +69,46 @@ def lean_kernel(builder: Builder) -> Kernel:
     return Kernel(builder.cache.obtain("kernels", inputs, build, KernelManifest))
 
 
-def _compiled(
-    builder: Builder, packages: Sequence[Package], wanted: Mapping[str, str]
-) -> Entry[KernelManifest]:
+def is_compiled(builder: Builder, recipe: Recipe) -> bool:
+    tools = build_check(recipe.name, recipe.compressor)
+    return tools.ok and builder.cache.path_of("compiled", _inputs(builder, recipe)).exists()
 
+
+def wanted_options(builder: Builder, recipe: Recipe) -> dict[str, str]:
+    return recipe.options((debian_kernel(builder).entry.path / "config").read_text())
+
+
+def _inputs(builder: Builder, recipe: Recipe) -> dict[str, object]:
+    return {
+        "packages": describe(source_packages(builder)),
+        "options": wanted_options(builder, recipe),
+        "identity": _BUILD_IDENTITY,
+        "toolchain": _toolchain(recipe.compressor),
+    }
+
+
+def _compiled(builder: Builder, recipe: Recipe) -> Entry[KernelManifest]:
     def build(entry: Path) -> KernelManifest:
         with builder.cache.workspace(entry / "tree") as tree:
-            source = unpack_source(builder, packages, tree)
-            configure(source, wanted)
-            _make(source, f"--jobs={len(os.sched_getaffinity(0))}", "bzImage")
+            source = unpack_source(builder, source_packages(builder), tree)
+            configure(source, recipe, wanted_options(builder, recipe))
+            log = source / _LOG
+            with progress_bar(
+                f"the {recipe.name} kernel", lambda: log.read_text().count("  CC ") / recipe.files
+            ):
+                _make(source, f"--jobs={len(os.sched_getaffinity(0))}", "bzImage")
             shutil.copyfile(source / "arch/x86/boot/bzImage", entry / "vmlinuz")
             shutil.copyfile(source / ".config", entry / "config")
             return KernelManifest(release=(source / "include/config/kernel.release").read_text().strip())
 
-    inputs = {
-        "packages": describe(packages),
-        "options": wanted,
-        "identity": _BUILD_IDENTITY,
-        "toolchain": _toolchain(),
-    }
-    label = "the lean kernel (once; about 10 minutes on two cores)"
+    label = f"the {recipe.name} kernel (once; some minutes)"
+    inputs = _inputs(builder, recipe)
     return builder.cache.obtain("compiled", inputs, build, KernelManifest, label=label, pinned=True)
 
 
 @cache
-def _toolchain() -> list[str]:
-    return [build_command(program, "--version").splitlines()[0] for program in ("gcc", "ld", "zstd")]
+def _toolchain(compressor: str) -> list[str]:
+    return [build_command(program, "--version").splitlines()[0] for program in ("gcc", "ld", compressor)]
 
 
 def source_packages(builder: Builder) -> list[Package]:
@@ -104,19 +121,21 @@ def unpack_source(builder: Builder, packages: Sequence[Package], tree: Path) -> 
     (archive,) = tree.glob("package/usr/src/linux-source-*.tar.xz")
     source = tree / "linux"
     source.mkdir()
-    build_command("tar", "-xf", archive, "-C", source, "--strip-components=1", "--no-same-owner")
+    options = ("--strip-components=1", "--no-same-owner", *(f"--exclude={part}" for part in _UNUSED))
+    build_command("tar", *options, "-xf", archive, "-C", source, environment={"XZ_OPT": "--threads=0"})
     return source
 
 
-def configure(source: Path, wanted: Mapping[str, str]) -> None:
+def configure(source: Path, recipe: Recipe, wanted: Mapping[str, str]) -> None:
     """Answer no to all but `wanted`, as `make tinyconfig` does before it trades speed for size."""
     (source / "wanted.config").write_text(format_config(wanted))
     _make(source, "KCONFIG_ALLCONFIG=wanted.config", "allnoconfig")
-    check_kept(wanted, (source / ".config").read_text())
+    recipe.check_kept(wanted, (source / ".config").read_text())
 
 
 def _make(source: Path, *arguments: str) -> None:
     # Variables such as KCFLAGS or ARCH would change the kernel behind the cache's back.
     clean = ("env", "-i", f"PATH={search_path()}", f"HOME={Path.home()}", *_BUILD_IDENTITY)
     hint = "Linux needs 2 GB free in the cache folder, whose path must have no space or colon"
-    build_command("nice", *clean, "make", "--silent", *arguments, cwd=source, hint=hint)
+    logged = ("sh", "-c", 'exec "$@" >"$0"', _LOG)
+    build_command("nice", *clean, *logged, "make", *arguments, cwd=source, hint=hint)

@@ -1,0 +1,128 @@
+"""`sealed`: Linux cut down to one program, with no shell or agent, and measured whole."""
+
+import time
+from dataclasses import replace
+
+from sealbench.build.cache import Image
+from sealbench.build.rootfs import Rootfs
+from sealbench.hosts.network import CLIENT_PORT, Port
+from sealbench.model.checks import Check
+from sealbench.model.errors import HostError
+from sealbench.qemu.argv import SERIAL_SOCKET, Guest
+from sealbench.runtimes.base import Program
+from sealbench.runtimes.counter import Absent, Counter
+from sealbench.runtimes.guest import UEFI_TUNING, GuestRuntime
+from sealbench.runtimes.guest_counters import BounceBuffers
+from sealbench.runtimes.linux.base import linux_guest
+from sealbench.runtimes.linux.compiled_kernel import build_check, compiled_kernel
+from sealbench.runtimes.linux.console import LinuxConsoleInstance
+from sealbench.runtimes.linux.kernel import Kernel, debian_kernel
+from sealbench.runtimes.linux.kernel_config import SEALED_KERNEL
+from sealbench.runtimes.linux.sealed.image import Sealing, sealed_image
+from sealbench.runtimes.linux.sealed.port import InitPort, network_place
+from sealbench.runtimes.linux.trusted_code import kernel_code
+from sealbench.runtimes.tunings import QEMU_TUNINGS
+from sealbench.tee.attestation.collect import REPORT_TIMEOUT, sent_evidence
+from sealbench.tee.evidence import Evidence
+from sealbench.tee.failures import software_remedy
+from sealbench.tee.vm import find_vm_tee
+
+STOCK_KERNEL = "stock-kernel"
+_READY_LINE = "@sealbench ready"
+_HEALTH_INTERVAL = 0.5
+
+
+class SealedInstance(LinuxConsoleInstance):
+    _init: InitPort
+
+    def boot(self) -> None:
+        super().boot()
+        place = self.place
+        connection = self.machine.open_socket(SERIAL_SOCKET, place.deadline)
+        self._init = InitPort(connection, self.host.patience(REPORT_TIMEOUT))
+        # What is sent before the init has opened its port is lost.
+        while not self.console.wait_for(_READY_LINE, _HEALTH_INTERVAL):
+            self.machine.check_alive()
+            if time.monotonic() > place.deadline:
+                raise HostError("the guest did not finish booting in time", "raise start_timeout in the plan")
+        self._init.send(
+            network_place(place.port), *(place.overlay[name] for name in Sealing(self.program).secrets)
+        )
+
+    def launch(self) -> None:
+        self.note_launch()
+        self._init.send(b"")
+
+    def counters(self) -> list[Counter]:
+        hidden = Absent(BounceBuffers.metrics, "a sealed guest tells the host nothing of them")
+        return [*([hidden] if self.program.target.confidential else []), *super().counters()]
+
+    def evidence(self) -> Evidence:
+        tee = find_vm_tee(self.program.target.tee)
+        boot = tee.expected_boot(self.guest, self.image.path)
+        return sent_evidence(
+            self._init.report,
+            tee,
+            self.machine.qmp,
+            expected_measurement=self.launch_digest,
+            expected_boot=boot,
+        )
+
+
+class Sealed(GuestRuntime):
+    name = "sealed"
+    tunings = QEMU_TUNINGS | UEFI_TUNING | {STOCK_KERNEL: "Debian's kernel, which needs no compiling"}
+    lacks = {"disk": "a sealed guest has no disk driver"}  # noqa: RUF012
+    boots_linux = small_firmware = True
+    instance_class = SealedInstance
+    start_seconds = (0.5, 2.0)
+
+    def build_checks(self) -> list[Check]:
+        if STOCK_KERNEL in self.target.tunings:
+            return []
+        check = build_check(self.name, SEALED_KERNEL.compressor)
+        return [check if check.ok else replace(check, remedy=f"{check.remedy}, or add +{STOCK_KERNEL}")]
+
+    def host_checks(self) -> list[Check]:
+        checks = super().host_checks()
+        if all(check.ok for check in checks) and (fault := self._unmeasured()):
+            checks.append(Check("firmware", False, *fault))
+        return checks
+
+    def _unmeasured(self) -> tuple[str, str] | None:
+        """Why the firmware would boot another image unnoticed, and the remedy."""
+        if not self.target.confidential or not (tee := find_vm_tee(self.target.tee)).measures_kernel:
+            return None
+        if (firmware := self.choice.stack(tee).firmware).enforces_hashes:
+            return None
+        remedy = software_remedy(self.host, self.settings, tee, "firmware")
+        return f"{firmware.path} leaves the kernel, the initramfs and the arguments unmeasured", remedy
+
+    def kernel(self, program: Program) -> Kernel:
+        if STOCK_KERNEL in self.target.tunings:
+            kernel = debian_kernel(self.builder)
+        else:
+            added = tuple(sorted(set(program.workload.kernel_options)))
+            kernel = compiled_kernel(self.builder, replace(SEALED_KERNEL, added=added))
+        kernel.check_supports(self.target.tee)
+        return kernel
+
+    def package(self, root: Rootfs, program: Program) -> Image:
+        return sealed_image(self.builder, self.kernel(program), root, program)
+
+    def expected_measurements(self, program: Program, image: Image) -> dict[str, str]:
+        if not self.target.confidential:
+            return {}
+        if fault := self._unmeasured():
+            return {"launch_note": f"no launch digest, as {fault[0]}: {fault[1]}"}
+        boot = find_vm_tee(self.target.tee).expected_boot(self.tuned_guest(program, CLIENT_PORT), image.path)
+        digests = {f"{name}_sha384": each[0] for name, each in boot.items()}
+        return super().expected_measurements(program, image) | digests
+
+    def system_code(self, program: Program, image: Image) -> dict[str, int]:
+        kernel = kernel_code(self.builder.cache, self.kernel(program))["image"]
+        return {"kernel": kernel + image.manifest.module_code_bytes, "system": image.manifest.init_code_bytes}
+
+    def guest(self, program: Program, port: Port) -> Guest:
+        guest = linux_guest(program.vcpus, program.memory, port)
+        return replace(guest, command_line=Sealing(program).command_line, agent=False, serial_port=True)

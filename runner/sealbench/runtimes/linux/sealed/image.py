@@ -1,0 +1,116 @@
+"""The image of `sealed`: a kernel, an initramfs with the init and the root, and a command line."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from sealbench.build.builder import Builder
+from sealbench.build.cache import Entry, Image, ImageManifest, link_or_copy
+from sealbench.build.commands import build_command
+from sealbench.build.compiler import toolchain
+from sealbench.build.cpio import write_cpio
+from sealbench.build.digests import folder_digest
+from sealbench.build.minimal_rootfs import place
+from sealbench.build.rootfs import Rootfs
+from sealbench.build.trusted_code import program_code_bytes
+from sealbench.model.workload import OVERLAY, TLS_FILES
+from sealbench.runtimes.base import Program
+from sealbench.runtimes.linux.base import COMMAND_LINE
+from sealbench.runtimes.linux.images import INITRD_FILE, KERNEL_FILE, WORKLOAD_ROOT
+from sealbench.runtimes.linux.kernel import Kernel
+
+COMMAND_LINE_FILE = "cmdline"
+INIT_SOURCES = Path(__file__).with_name("init")
+_INIT_FLAGS = (
+    *("-Os", "-Wall", "-Wextra", "-static", "-nostdlib", "-ffreestanding", "-fno-pie", "-no-pie", "-s"),
+    *("-fno-stack-protector", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE", "-Wl,--build-id=none"),
+)
+# Linux takes 2048 bytes, and OVMF adds a few.
+_LONGEST_COMMAND_LINE = 2000
+_NOBODY = 65534
+
+
+@dataclass(frozen=True)
+class Sealing:
+    """Where a program's description goes. Both places are measured."""
+
+    program: Program
+
+    @property
+    def _with_arguments(self) -> str:
+        # Linux would take a word with a dot before its "=" for a module's, and splits at white space.
+        encoded = "".join(f"{quote(word, safe='/=:')}," for word in self.program.command)
+        return f"{COMMAND_LINE} arguments={encoded}"
+
+    @property
+    def command_line(self) -> str:
+        """It holds the arguments where they fit, so that a job's scenarios can share one initramfs."""
+        return self._with_arguments if len(self._with_arguments) <= _LONGEST_COMMAND_LINE else COMMAND_LINE
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        """The files whose bytes the host sends, in this order."""
+        return TLS_FILES if self.program.uses_overlay else ()
+
+    def words(self) -> Iterator[str]:
+        """Those of the file that init/program.c reads."""
+        program = self.program
+        if self.command_line == COMMAND_LINE:
+            yield from (f"argument={word}" for word in program.command)
+        yield from (f"variable={name}={value}" for name, value in program.environment.items())
+        yield from (f"secret={OVERLAY}/{name}" for name in self.secrets)
+        yield from ("folder=/", f"user={_NOBODY}", f"group={_NOBODY}")
+
+
+def init_program(builder: Builder) -> Entry:
+    def build(entry: Path) -> None:
+        sources = sorted(each.name for each in INIT_SOURCES.glob("*.c"))
+        build_command("cc", *_INIT_FLAGS, *sources, "-o", entry / "init", cwd=INIT_SOURCES)
+
+    return builder.cache.obtain("programs", {"sources": folder_digest(INIT_SOURCES), **toolchain()}, build)
+
+
+def sealed_image(builder: Builder, kernel: Kernel, root: Rootfs, program: Program) -> Image:
+    sealing = Sealing(program)
+    initramfs = _initramfs(builder, kernel, root, list(sealing.words()), program.workload.name)
+
+    def build(entry: Path) -> ImageManifest:
+        link_or_copy(initramfs.path / INITRD_FILE, entry / INITRD_FILE)
+        link_or_copy(kernel.image, entry / KERNEL_FILE)
+        (entry / COMMAND_LINE_FILE).write_text(sealing.command_line)
+        return initramfs.manifest
+
+    inputs = {"parts": [initramfs.digest, kernel.entry.digest], "command_line": sealing.command_line}
+    return builder.cache.obtain("images", inputs, build, ImageManifest)
+
+
+def _initramfs(builder: Builder, kernel: Kernel, root: Rootfs, words: list[str], name: str) -> Image:
+    init = init_program(builder)
+    # The guest has no disk and no agent.
+    modules = [each for each in kernel.entry.manifest.modules if each not in ("virtio_blk", "virtio_console")]
+
+    def build(entry: Path) -> ImageManifest:
+        with builder.cache.workspace(entry / "tree") as tree:
+            for folder in ("dev", "proc", "sys", "config"):
+                (tree / folder).mkdir()
+            place(init.path / "init", tree / "init")
+            if modules:
+                kernel.write_modules(modules, tree / "modules")
+            loaded = sorted(tree.glob("modules/*"))
+            _write_words(tree / "program", [*words, *(f"module=/modules/{each.name}" for each in loaded)])
+            write_cpio(entry / INITRD_FILE, {"/": tree, WORKLOAD_ROOT: root.path})
+            return ImageManifest(
+                kernel=kernel.release,
+                modules=tuple(modules),
+                packages=dict(sorted((kernel.entry.packages | root.entry.packages).items())),
+                init_code_bytes=program_code_bytes(tree / "init"),
+                module_code_bytes=sum(map(program_code_bytes, loaded)),
+            )
+
+    inputs = {"parts": [kernel.entry.digest, init.digest, root.entry.digest], "words": words}
+    return builder.cache.obtain("images", inputs, build, ImageManifest, label=f"{name} as a sealed guest")
+
+
+def _write_words(file: Path, words: Iterable[str]) -> None:
+    file.write_text("".join(f"{word}\0" for word in words), encoding="utf-8")

@@ -1,0 +1,54 @@
+/* The init of `sealed`. It uses no C library, which would be a hundred times its size. */
+#pragma once
+#include <asm/unistd.h>
+#include <linux/fcntl.h>
+#include <stddef.h>
+
+enum { CANNOT_START = 125, CANNOT_EXECUTE = 127, MOST_WORDS = 4096, LONGEST_VALUE = 1 << 14 };
+
+/* support.c. A system call gives its result, or minus the error's number. */
+long system_call(long number, long a, long b, long c, long d, long e);
+#define CALL(number, a, b, c, d, e, ...) system_call(number, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e))
+#define sys(name, ...) CALL(__NR_##name, __VA_ARGS__, 0, 0, 0, 0, 0)
+
+size_t length_of(const char *text);
+/* What follows the prefix, or NULL for text that does not start with it. */
+char *after(char *text, const char *prefix);
+unsigned long number_in(const char *digits);
+/* Valid for the next few calls. */
+const char *decimal(unsigned long number, int least_digits);
+/* Its parts, up to a NULL, in one write to the console. */
+void say(const char *part, ...);
+/* Ends the process unless `result` is a success. Linux panics when that is the init. */
+long must(long result, const char *what);
+long write_file(const char *path, const void *data, size_t size);
+
+/* host.c: the serial port to the host. */
+void open_host_port(const char *path);
+int host_port(void);
+/* The host's next value, of at most `room` bytes. */
+size_t receive(void *value, size_t room);
+void tell_host(const char *name, const void *value, size_t size);
+
+/* network.c */
+void join_network(void);
+
+/* report.c */
+void report(void);
+
+/* program.c. All of this is measured: see image.py. */
+struct list {
+    size_t count;
+    /* Followed by a NULL. */
+    char *words[MOST_WORDS + 1];
+};
+struct program {
+    struct list arguments, environment, modules, secrets, writable;
+    /* Commands, each ended by a NULL. */
+    struct list setup;
+    const char *folder;
+    unsigned long user, group;
+};
+void read_program(struct program *program, char **kernel_environment);
+void lay_out_root(const struct program *program);
+long start(const struct program *program, char *const *command);
