@@ -1,5 +1,5 @@
-/* The first program in an enclave with the tuning `dcap`: print a quote over the runner's nonce, then
- * become the workload, which Gramine loads into the same enclave.
+/* The first program in Gramine's VM, or in an enclave with the tuning `dcap`: print a quote over the
+ * runner's nonce, then become the workload, which Gramine loads into the same memory.
  *
  *   SEALBENCH_NONCE=HEX quote PROGRAM [ARG]...     prints: @sealbench quote SECONDS HEX
  */

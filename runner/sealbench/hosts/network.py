@@ -33,6 +33,10 @@ class Port:
         """Addresses rotate, so that a trial never meets the connections that the last one left closing."""
         return cls(_FIRST_TARGET + index % _TARGET_PORTS)
 
+    def further(self, steps: int) -> "Port":
+        """Another target's, with a private address."""
+        return Port.for_trial(self.number - _FIRST_TARGET + steps)
+
     @property
     def address(self) -> str:
         return self.outside or f"{_SUBNET}.{self.number}"

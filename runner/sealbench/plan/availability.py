@@ -17,7 +17,7 @@ from sealbench.plan.absent_tees import targets_left_out
 from sealbench.plan.cells import Cell
 from sealbench.plan.steps import Step
 from sealbench.plan.targets import target_check
-from sealbench.runtimes.base import Runtime
+from sealbench.runtimes.base import PROXY, Runtime
 from sealbench.testbed.routes import route_check
 from sealbench.testbed.tool_rootfs import tool_obstacle
 
@@ -81,7 +81,10 @@ class Availability:
                 find_supplied(name, workload.folder, self.builder.settings)
         except SealbenchError as error:
             return str(error)
-        return unmet_need(runtime.lacks, workload.all_needs)
+        proxied: dict[Need, str] = {"icmp": "the proxy would answer in the target's place"}
+        return unmet_need(
+            {**runtime.lacks, **(proxied if PROXY in runtime.target.tunings else {})}, workload.all_needs
+        )
 
     def root_obstacle(self, cell: Cell) -> str | None:
         if not cell.runtime.inspects_root:

@@ -12,6 +12,7 @@ from sealbench.plan.request import Request
 from sealbench.plan.schedule import Slot, estimate_seconds, schedule
 from sealbench.runtimes import runtime_for
 from sealbench.runtimes.base import Runtime
+from sealbench.runtimes.proxy import own_port
 from sealbench.testbed.client_place import ClientPlace
 from sealbench.testbed.routes import find_route
 
@@ -49,7 +50,7 @@ def dry_run(request: Request, *, skip_unavailable: bool) -> tuple[list[Planned],
         cell, port = replace(slot.cell, runtime=_reachable(slot.cell.runtime)), slot.port
         if cell.host.has_remote_client and cell.workload.server and not availability.route_obstacle(cell):
             port = replace(port, outside=find_route(cell.host).address)
-        commands = [cell.runtime.argv(program, port) for program in cell.programs]
+        commands = [cell.runtime.argv(program, own_port(program, port)) for program in cell.programs]
         client = ClientPlace.of(slot.cell.host, plan.client.kind) if cell.workload.server else None
         planned.append(Planned(slot, commands, estimate_seconds(cell, plan), client))
     return planned, list(selection.gaps)

@@ -74,6 +74,10 @@ class Guest:
     # A second serial port, behind SERIAL_SOCKET.
     serial_port: bool = False
     scratch: ScratchDisk | None = None
+    # Whether a virtio console too leads to the standard output.
+    virtio_console: bool = False
+    # For devices that only one runtime has.
+    arguments: tuple[str, ...] = ()
     legacy_virtio: bool = False
     # QEMU then pauses when the guest powers off, so that it can still be asked.
     outlives_power_off: bool = False
@@ -100,13 +104,23 @@ def qemu_argv(platform: Platform, guest: Guest) -> list[str]:
         *("-object", f"memory-backend-memfd,id=ram,size={size},share=on{_placement(platform, guest)}"),
         *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),
         *(("-no-shutdown",) if guest.outlives_power_off else ()),
-        *("-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"),
+        *_console(guest),
         *("-qmp", f"unix:{QMP_SOCKET},server=on,wait=off"),
         *(("-bios", platform.firmware) if platform.firmware else ()),
         *platform.arguments,
         *_hashes(platform),
         *_boot(guest),
         *_devices(guest),
+        *guest.arguments,
+    ]
+
+
+def _console(guest: Guest) -> list[str]:
+    if not guest.virtio_console:
+        return ["-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"]
+    return [
+        *("-chardev", "stdio,id=console,signal=off,mux=on", "-serial", "chardev:console"),
+        *("-device", "virtio-serial-pci,romfile=", "-device", "virtconsole,chardev=console"),
     ]
 
 

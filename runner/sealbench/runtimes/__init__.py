@@ -16,6 +16,7 @@ REGISTRY = (
     "sealbench.runtimes.linux.sealed:Sealed",
     "sealbench.runtimes.unikraft:Unikraft",
     "sealbench.runtimes.gramine:GramineRuntime",
+    "sealbench.runtimes.gramine.vm:GramineVm",
     "sealbench.runtimes.occlum:OcclumRuntime",
 )
 RUNTIMES: dict[str, type[Runtime]] = {kind.name: kind for kind in map(resolve_name, REGISTRY)}
@@ -33,8 +34,8 @@ def runtime_class(target: Target, where: str = "") -> type[Runtime]:
             f"use {' or '.join(fitting)}",
         )
     for tuning in target.tunings:
-        if tuning not in runtime.tunings:
-            raise unknown(f"tuning of {runtime.name}", tuning, runtime.tunings, where)
+        if tuning not in runtime.all_tunings():
+            raise unknown(f"tuning of {runtime.name}", tuning, runtime.all_tunings(), where)
     return runtime
 
 

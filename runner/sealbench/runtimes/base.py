@@ -22,6 +22,9 @@ from sealbench.runtimes.instance import Instance
 IMAGE = "image"
 OVERLAY_FOLDER = "overlay"
 
+PROXY = "proxy"
+PROXY_TUNING = {PROXY: "serve through the proxy that a guest without TCP/IP needs, as a control for it"}
+
 BASE_ENVIRONMENT = {"PATH": "/usr/bin:/bin", "HOME": "/tmp"}
 
 
@@ -80,6 +83,15 @@ class Runtime(ABC):
     def __init__(self, target: Target, host: Host, builder: Builder, plan: Plan) -> None:
         self.target, self.host, self.builder, self.plan = target, host, builder, plan
         self.settings = builder.settings
+
+    @classmethod
+    def all_tunings(cls) -> Mapping[str, str]:
+        return {**cls.tunings, **PROXY_TUNING}
+
+    @property
+    def own_tunings(self) -> dict[str, str]:
+        """Those of the target that this runtime itself applies, with what they do."""
+        return {name: self.tunings[name] for name in self.target.tunings if name in self.tunings}
 
     @property
     def also_trusts(self) -> tuple[str, ...]:

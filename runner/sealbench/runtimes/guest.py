@@ -37,7 +37,8 @@ UEFI_TUNING = {UEFI: "boot through OVMF, as a confidential guest does"}
 
 
 def spawn_qemu(platform: Platform, guest: Guest, place: Placement, stop: ExitStack) -> Machine:
-    stop.enter_context(place.network.tap(place.port, guest.queues))
+    if guest.nic:
+        stop.enter_context(place.network.tap(place.port, guest.queues))
     prefix = [*place.network.switch.enter, *pinned_to(place.cores.work + place.cores.io)]
     return stop.enter_context(Machine.start(place.host, [*prefix, *qemu_argv(platform, guest)], place.folder))
 

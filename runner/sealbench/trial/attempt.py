@@ -11,6 +11,7 @@ from sealbench.hosts.cores import Allocation, Cores
 from sealbench.hosts.network import Port
 from sealbench.model.errors import HostError, TrialError
 from sealbench.plan.cells import Cell
+from sealbench.runtimes import proxy
 from sealbench.runtimes.base import Placement, Program
 from sealbench.runtimes.instance import Instance
 from sealbench.runtimes.staging import start_folder
@@ -71,20 +72,22 @@ class Attempt:
     ) -> Iterator[Instance]:
         """Start and boot the target and its neighbours. A failure comes out with the console's end."""
         runtime, record, allocation = self.cell.runtime, self.record, self.allocation
-        record.keep_command("target", runtime.argv(program, self.port))
+        record.keep_command("target", runtime.argv(program, proxy.own_port(program, self.port)))
+        if proxy.is_proxied(program):
+            record.findings.differences.append(proxy.DIFFERENCE)
         with ExitStack() as stop:
 
             def start(port: Port, cores: Cores, log: str) -> Instance:
                 folder = stop.enter_context(start_folder(self.cell.host, image, overlay or {}))
                 deadline = time.monotonic() + self.testbed.start_timeout
                 place = Placement(self.testbed.network, port, cores, folder, deadline, overlay or {})
-                instance = runtime.start(program, image, place, stop)
+                instance = proxy.start_target(runtime, program, image, place, stop)
                 stop.callback(lambda: record.keep(log, instance.console.text().encode()))
                 return instance
 
             stop.callback(self.neighbours.clear)
             for number, cores in enumerate(allocation.neighbours, 1):
-                name, port = f"guest{number + 1}", self._port_after(number * _PORT_STRIDE)
+                name, port = f"guest{number + 1}", self.port.further(number * _PORT_STRIDE)
                 own_log = f"{log.removesuffix('console.log')}{name}.log"
                 self.neighbours.append(Neighbour(name, start(port, cores, own_log), port))
             instance = start(self.port, allocation.target, log)
@@ -99,9 +102,6 @@ class Attempt:
                 cause = instance.diagnose() or str(error)
                 ending = instance.console.ending()
                 raise TrialError(f"{cause}; its console ends:\n{ending}" if ending else cause) from None
-
-    def _port_after(self, steps: int) -> Port:
-        return Port.for_trial(self.port.number - Port.for_trial(0).number + steps)
 
     def _boot_together(self, instance: Instance) -> None:
         instance.boot()

@@ -18,8 +18,8 @@ from sealbench.model.settings import load_settings
 from sealbench.plan.availability import Availability
 from sealbench.plan.request import Request
 from sealbench.runtimes import gramine
-from sealbench.runtimes.gramine.image import GramineApplication, manifest_variables
 from sealbench.runtimes.gramine.installation import Gramine, find_gramine
+from sealbench.runtimes.gramine.manifest import GramineApplication, manifest_variables
 from sealbench.tee.sgx import Capabilities
 from support.cli import runner, trials_in, write_workload
 from support.runtimes import needs_gramine
@@ -31,7 +31,7 @@ ON_HOST = ("--quick", "--client", "host")
 
 def rendered(application, minor=9):
     """As gramine-manifest would, since only one version can be installed."""
-    variables = manifest_variables(Gramine((1, minor), Path()), application, own_glibc=True)
+    variables = manifest_variables((1, minor), application, own_glibc=True)
     template = Template((TEMPLATES / "app.manifest.template").read_text(), undefined=StrictUndefined)
     return tomllib.loads(template.render(variables, gramine={"libos": "/libos"}))
 
@@ -76,7 +76,7 @@ def test_text_stays_text(tmp_path):
 def test_every_thread_has_linuxs_stack_and_malloc_is_held_to_what_fits(tmp_path):
     trial = trick(tmp_path, "gramine", "deep")
     assert "<2>" in console_of(tmp_path, trial).splitlines()
-    assert "glibc's malloc is held to 2 arenas, which fit the enclave" in trial.differences
+    assert "glibc's malloc is held to 2 arenas, which fit Gramine's memory" in trial.differences
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """`gramine`: the root under Gramine's library OS, in an SGX enclave or directly on Linux."""
 
 import os
-import re
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +13,6 @@ from sealbench.hosts.cores import Cores
 from sealbench.hosts.network import Port
 from sealbench.model.checks import Check
 from sealbench.model.errors import SealbenchError
-from sealbench.model.quantities import format_size
 from sealbench.model.target import Target
 from sealbench.runtimes.base import IMAGE, Placement, Program, Runtime
 from sealbench.runtimes.counter import Counter
@@ -27,24 +25,22 @@ from sealbench.runtimes.enclave import (
     glibc_obstacle,
 )
 from sealbench.runtimes.gramine.counters import EnclaveTransitions
-from sealbench.runtimes.gramine.image import (
+from sealbench.runtimes.gramine.image import gramine_image, replaced_libraries
+from sealbench.runtimes.gramine.installation import Gramine, find_gramine, gramine_program
+from sealbench.runtimes.gramine.manifest import (
     APPLICATION,
     DCAP,
-    LINUX_STACK,
     NONCE_VARIABLE,
     STOCK_LIBC,
     GramineApplication,
-    gramine_image,
-    replaced_libraries,
+    quote_on,
 )
-from sealbench.runtimes.gramine.installation import Gramine, find_gramine, gramine_program
 from sealbench.runtimes.instance import Findings, Instance
 from sealbench.runtimes.launcher import LAUNCH, launch_argv
 from sealbench.runtimes.process import spawn_on_bridge
 from sealbench.tee import sgx
 from sealbench.tee.evidence import fresh_nonce
 
-_QUOTE_LINE = r"@sealbench quote (\d+\.\d+) ([0-9a-f]+)$"
 # gramine-direct goes on with "system/supervisor call", and gramine-sgx with "syscall instruction".
 _TRAPPED_CALL = "Emulating a raw sys"
 _CAUSES = {
@@ -92,8 +88,8 @@ class GramineInstance(EnclaveInstance):
         return [EnclaveTransitions(self)] if self.program.target.confidential else []
 
     def quote(self) -> sgx.Quote | None:
-        found = re.search(_QUOTE_LINE, self.console.text(), re.MULTILINE) if self._nonce else None
-        return sgx.Quote(bytes.fromhex(found[2]), self._nonce, float(found[1])) if found else None
+        found = quote_on(self.console.text(), self._nonce) if self._nonce else None
+        return sgx.Quote(found.report, found.nonce, found.seconds) if found else None
 
     def findings(self) -> Findings:
         findings = super().findings()
@@ -171,7 +167,7 @@ class GramineRuntime(EnclaveRuntime):
     def package(self, root: Rootfs, program: Program) -> Image:
         size = self.size(program)
         gramine = self._installed
-        differences = [f"{name}: {self.tunings[name]}" for name in self.target.tunings]
+        differences = [f"{name}: {effect}" for name, effect in self.own_tunings.items()]
         if replaced_libraries(gramine, root, self.target.tunings):
             differences.append(f"Gramine's glibc {dotted(gramine.glibc)} stands in for the root's")
         if gramine.version < (1, 7):
@@ -190,11 +186,7 @@ class GramineRuntime(EnclaveRuntime):
             overlay=program.uses_overlay,
             sgx=self.target.confidential,
         )
-        if arenas := application.malloc_arenas:
-            differences.append(f"glibc's malloc is held to {arenas} arenas, which fit the enclave")
-        if application.stack < LINUX_STACK:
-            differences.append(f"stacks are {format_size(application.stack)}, so that they fit the enclave")
-        return gramine_image(self.builder, gramine, root, application, differences)
+        return gramine_image(self.builder, gramine, root, application, differences + application.differences)
 
     def trusted_code(self, root: Rootfs, program: Program, image: Image) -> dict[str, int]:
         gramine = self._installed

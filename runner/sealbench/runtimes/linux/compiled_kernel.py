@@ -78,11 +78,16 @@ def wanted_options(builder: Builder, recipe: Recipe) -> dict[str, str]:
     return recipe.options((debian_kernel(builder).entry.path / "config").read_text())
 
 
+def _flags(recipe: Recipe) -> list[str]:
+    """make works this out in each folder."""
+    return [f"CFLAGS_KERNEL=$(if $(filter {' '.join(recipe.compact)},$(obj)),-Os)"] if recipe.compact else []
+
+
 def _inputs(builder: Builder, recipe: Recipe) -> dict[str, object]:
     return {
         "packages": describe(source_packages(builder)),
         "options": wanted_options(builder, recipe),
-        "identity": _BUILD_IDENTITY,
+        "identity": (*_BUILD_IDENTITY, *_flags(recipe)),
         "toolchain": _toolchain(recipe.compressor),
     }
 
@@ -96,7 +101,7 @@ def _compiled(builder: Builder, recipe: Recipe) -> Entry[KernelManifest]:
             with progress_bar(
                 f"the {recipe.name} kernel", lambda: log.read_text().count("  CC ") / recipe.files
             ):
-                _make(source, f"--jobs={len(os.sched_getaffinity(0))}", "bzImage")
+                _make(source, f"--jobs={len(os.sched_getaffinity(0))}", *_flags(recipe), "bzImage")
             shutil.copyfile(source / "arch/x86/boot/bzImage", entry / "vmlinuz")
             shutil.copyfile(source / ".config", entry / "config")
             return KernelManifest(release=(source / "include/config/kernel.release").read_text().strip())

@@ -32,6 +32,13 @@ _SAFETY = """
     X86_UMIP X86_KERNEL_IBT X86_USER_SHADOW_STACK X86_INTEL_MEMORY_PROTECTION_KEYS
     SECCOMP SECCOMP_FILTER SECURITY_DMESG_RESTRICT SECURITY_PERF_EVENTS_RESTRICT SYN_COOKIES
 """
+# No request, page fault or system call of a running workload passes through these.
+_OFF_THE_HOT_PATH = """
+    init crypto ipc kernel/events kernel/printk kernel/bpf net/ethtool net/netlink
+    fs/proc fs/kernfs fs/sysfs fs/configfs
+    drivers/pci% drivers/pnp% drivers/base% drivers/firmware% drivers/tty% drivers/virt/%
+    arch/x86/events% arch/x86/kernel/cpu% arch/x86/kernel/acpi arch/x86/pci arch/x86/platform%
+"""
 # It shields a kernel from guests of its own, which a compiled one cannot have.
 _NEEDS_KVM = "MITIGATION_VMSCAPE"
 
@@ -47,6 +54,8 @@ class Recipe:
     # The program that compresses it, and roughly how many files are compiled.
     compressor: str
     files: int
+    # Folders of the source that are compiled for size, as patterns of make.
+    compact: tuple[str, ...] = ()
     # Turned on besides, for one workload.
     added: tuple[str, ...] = ()
 
@@ -76,8 +85,14 @@ class Recipe:
         )
 
 
-LEAN_KERNEL = Recipe("lean", tuple(f"{_SPEED} {_SELDOM_USED} {_SAFETY}".split()), "zstd", files=1250)
-SEALED_KERNEL = Recipe("sealed", tuple(f"{_SPEED} {_SAFETY}".split()), "lz4", files=1100)
+LEAN_KERNEL = Recipe("lean", tuple(f"{_SPEED} {_SELDOM_USED} {_SAFETY}".split()), "zstd", files=1400)
+SEALED_KERNEL = Recipe(
+    "sealed",
+    tuple(f"{_SPEED} {_SAFETY}".split()),
+    "lz4",
+    files=1150,
+    compact=tuple(_OFF_THE_HOT_PATH.split()),
+)
 
 
 def parse_config(text: str) -> dict[str, str]:

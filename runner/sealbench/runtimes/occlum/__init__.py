@@ -131,7 +131,7 @@ class OcclumRuntime(EnclaveRuntime):
     def package(self, root: Rootfs, program: Program) -> Image:
         occlum, application = find_occlum(self.settings), self._application(program)
         differences = [
-            *(f"{name}: {self.tunings[name]}" for name in self.target.tunings),
+            *(f"{name}: {effect}" for name, effect in self.own_tunings.items()),
             f"Occlum's glibc {dotted(occlum.glibc)} stands in for the root's",
             "inside Occlum the program is root, and its root is writable",
             str(EnclaveSize(application.size, application.threads, application.edmm)),

@@ -1,0 +1,105 @@
+"""What goes into a Gramine manifest, for an enclave and for a VM alike."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from sealbench.build.minimal_rootfs import LIBRARY_FOLDER
+from sealbench.model.catalog import DATA
+from sealbench.model.quantities import KIB, MIB, format_size
+from sealbench.tee.evidence import Fetched
+
+APPLICATION = "app"
+NONCE_VARIABLE = "SEALBENCH_NONCE"
+STOCK_LIBC = "stock-libc"
+DCAP = "dcap"
+
+TEMPLATES = DATA / "sgx-manifests/gramine"
+TEMPLATE = TEMPLATES / f"{APPLICATION}.manifest.template"
+# Inside the enclave: what Gramine and sealbench add to the root.
+ADDED = "/gramine"
+_OPEN_FILES = 65536
+_ARENAS_VARIABLE = "MALLOC_ARENA_MAX"
+_ARENA = 64 * MIB
+LINUX_STACK = 8 * MIB
+_GRAMINE_STACK = 256 * KIB
+
+
+@dataclass(frozen=True)
+class GramineApplication:
+    command: Sequence[str]
+    environment: Mapping[str, str]
+    tunings: Sequence[str]
+    size: int
+    threads: int
+    edmm: bool
+    overlay: bool
+    sgx: bool
+
+    @property
+    def stack(self) -> int:
+        """Each thread's: as on Linux, while all of them together take at most half of the enclave."""
+        share = max(_GRAMINE_STACK, self.size // 2 // self.threads)
+        return min(LINUX_STACK, 1 << (share.bit_length() - 1))
+
+    @property
+    def malloc_arenas(self) -> int | None:
+        """A limit that keeps them to a quarter of the enclave, or None where that needs none.
+
+        glibc reserves an arena for each thread but the first. An enclave has no address space to spare, and
+        once that runs out, each malloc becomes an mmap.
+        """
+        fitting = 1 + self.size // 4 // _ARENA
+        return fitting if fitting < self.threads and _ARENAS_VARIABLE not in self.environment else None
+
+    @property
+    def differences(self) -> list[str]:
+        found = []
+        if arenas := self.malloc_arenas:
+            found.append(f"glibc's malloc is held to {arenas} arenas, which fit Gramine's memory")
+        if self.stack < LINUX_STACK:
+            found.append(f"stacks are {format_size(self.stack)}, so that they fit Gramine's memory")
+        return found
+
+
+def manifest_variables(
+    version: tuple[int, int], application: GramineApplication, *, own_glibc: bool
+) -> dict[str, str]:
+    """The template's variables, each a TOML value."""
+    command = list(application.command)
+    variables = {name: toml_value(value) for name, value in application.environment.items()}
+    if application.malloc_arenas:
+        variables[_ARENAS_VARIABLE] = toml_value(str(application.malloc_arenas))
+    if own_glibc:
+        search = [ADDED, *filter(None, [application.environment.get("LD_LIBRARY_PATH")]), LIBRARY_FOLDER]
+        variables["LD_LIBRARY_PATH"] = toml_value(":".join([*search, "/usr/lib"]))
+    if DCAP in application.tunings:
+        command.insert(0, f"{ADDED}/quote")
+        variables[NONCE_VARIABLE] = "{ passthrough = true }"
+    return {
+        "major": str(version[0]),
+        "minor": str(version[1]),
+        "tunings": ",".join(application.tunings),
+        "entrypoint": toml_value(command[0]),
+        "argv": toml_value(command),
+        "environment": "{ " + ", ".join(f"{name} = {value}" for name, value in variables.items()) + " }",
+        "open_files": toml_value(_OPEN_FILES),
+        "own_glibc": toml_value(own_glibc),
+        "overlay": toml_value(application.overlay),
+        "size": toml_value(format_size(application.size)),
+        "stack": toml_value(format_size(application.stack)),
+        "threads": toml_value(application.threads),
+        "edmm": toml_value(application.edmm),
+    }
+
+
+def toml_value(value: object) -> str:
+    """JSON's strings, numbers and lists are TOML's too, but for the one character that TOML forbids."""
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def quote_on(console: str, nonce: bytes) -> Fetched | None:
+    """What the program `quote` has printed."""
+    found = re.search(r"@sealbench quote (\d+\.\d+) ((?:[0-9a-f]{2})+)$", console, re.MULTILINE)
+    return Fetched(nonce, bytes.fromhex(found[2]), float(found[1])) if found else None

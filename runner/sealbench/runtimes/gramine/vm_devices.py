@@ -1,0 +1,95 @@
+"""The devices of a Gramine VM that programs on the host serve: its shared folder, and its sockets."""
+
+import shlex
+import time
+from contextlib import ExitStack
+from functools import cache
+
+from sealbench.build.builder import Builder
+from sealbench.build.minimal_rootfs import LIBRARY_FOLDER
+from sealbench.build.rootfs import build_rootfs
+from sealbench.hosts import Host
+from sealbench.hosts.cores import pinned_to
+from sealbench.hosts.network import Port
+from sealbench.model.checks import Check
+from sealbench.model.errors import HostError
+from sealbench.model.settings import Settings
+from sealbench.model.workload import RootSpec
+from sealbench.runtimes.base import IMAGE, OVERLAY_FOLDER, Placement
+from sealbench.runtimes.gramine.manifest import TEMPLATES
+
+_SHARE, _FILES_SOCKET = "share", "files.sock"
+_VSOCK_DAEMON, _VSOCK_SOCKET, _CONNECTIONS_SOCKET = "vhost-device-vsock", "vsock.sock", "connections.sock"
+_VIRTIOFSD = "/usr/libexec/virtiofsd"
+# A guest's number is the whole host's, so these keep clear of those that people choose.
+_FIRST_GUEST_NUMBER = 53_000
+_SOCKET_POLL = 0.01
+
+
+@cache
+def _has_kernel_vsock(host: Host) -> bool:
+    return host.run(["sh", "-c", "test -c /dev/vhost-vsock && : <>/dev/vhost-vsock"]).ok
+
+
+def vsock_check(host: Host, settings: Settings) -> Check:
+    if _has_kernel_vsock(host) or host.which(_vsock_daemon(settings)):
+        return Check("vsock", True, "available")
+    remedy = f"run `sudo modprobe vhost_vsock` and join the group kvm, or install {_VSOCK_DAEMON}"
+    return Check("vsock", False, "cannot open /dev/vhost-vsock", remedy)
+
+
+def _vsock_daemon(settings: Settings) -> str:
+    return str(settings.find_program(_VSOCK_DAEMON) or _VSOCK_DAEMON)
+
+
+def _guest_number(port: Port) -> str:
+    return str(_FIRST_GUEST_NUMBER + port.number)
+
+
+def device_arguments(host: Host, port: Port, *, is_server: bool) -> list[str]:
+    arguments = ["-chardev", f"socket,id=files,path={_FILES_SOCKET}"]
+    arguments += ["-device", "vhost-user-fs-pci,queue-size=1024,chardev=files,tag=graminefs"]
+    if not is_server:
+        return arguments
+    if _has_kernel_vsock(host):
+        return [*arguments, "-device", f"vhost-vsock-pci,guest-cid={_guest_number(port)}"]
+    chardev = f"socket,id=vsock,path={_VSOCK_SOCKET}"
+    return [*arguments, "-chardev", chardev, "-device", "vhost-user-vsock-pci,chardev=vsock"]
+
+
+def share_image(builder: Builder, place: Placement, stop: ExitStack) -> None:
+    """The guest sees a copy of the image and the overlay, and nothing else of the host."""
+    host = place.host
+    # Older suites have only QEMU's own virtiofsd, which this guest aborts.
+    spec = RootSpec(packages=("virtiofsd",), keep=(_VIRTIOFSD,))
+    tools = build_rootfs(builder.with_suite("trixie"), spec, TEMPLATES, "virtiofsd")
+    root = host.stage(tools.path, tools.digest)
+    script = 'cd "$1"; mkdir "$2"; cp -RH --reflink=auto "$3" "$4" "$2"'
+    host.script(script, place.folder, _SHARE, IMAGE, OVERLAY_FOLDER, timeout=600)
+    loader = (f"{root}/lib64/ld-linux-x86-64.so.2", "--library-path", f"{root}{LIBRARY_FOLDER}")
+    options = (
+        f"--socket-path={_FILES_SOCKET}",
+        f"--shared-dir={_SHARE}",
+        "--readonly",
+        "--no-announce-submounts",
+    )
+    _serve([*loader, root + _VIRTIOFSD, *options], _FILES_SOCKET, place, stop)
+
+
+def offer_vsock(settings: Settings, place: Placement, stop: ExitStack) -> tuple[str, str]:
+    """Gives the way by which the proxy reaches the guest."""
+    if _has_kernel_vsock(place.host):
+        return "vsock", _guest_number(place.port)
+    options = (f"--socket={_VSOCK_SOCKET}", f"--uds-path={_CONNECTIONS_SOCKET}")
+    _serve([_vsock_daemon(settings), *options], _VSOCK_SOCKET, place, stop)
+    return "unix", _CONNECTIONS_SOCKET
+
+
+def _serve(argv: list[str], socket: str, place: Placement, stop: ExitStack) -> None:
+    host = place.host
+    prefix = [*place.network.switch.enter, *pinned_to(place.cores.io), "env", f"--chdir={place.folder}"]
+    daemon = stop.enter_context(host.spawn([*prefix, *argv]))
+    while not host.run(["test", "-S", f"{place.folder}/{socket}"]).ok:
+        if daemon.status is not None or time.monotonic() > place.deadline:
+            raise HostError(f"`{shlex.join(argv)}` did not start: {daemon.console.ending(3)}")
+        time.sleep(_SOCKET_POLL)

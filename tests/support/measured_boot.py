@@ -1,0 +1,56 @@
+"""What real OVMF and Linux measure at boot. An emulated TPM takes the place of a TD's registers.
+
+Both get their events from the same code and log them in the same format, under other numbers.
+"""
+
+import mmap
+import re
+import struct
+import time
+
+from sealbench.hosts import LocalHost
+from sealbench.tee.launch import boot_files
+from sealbench.tee.tdx.event_log import NO_ACTION, Event, extended, read_events
+
+# The UEFI specification's mapping, from a TPM's register to the number in a TD's log.
+_TD_REGISTER = {1: 1, 7: 1} | dict.fromkeys(range(2, 7), 2) | dict.fromkeys(range(8, 16), 3)
+_SIGNATURE = b"Spec ID Event03\0"
+
+
+def td_log(events):
+    """As a TD's firmware writes it."""
+    header = _SIGNATURE + struct.pack("<I4BIHHB", 0, 0, 2, 0, 2, 1, 0x0C, 48, 0)
+    log = struct.pack("<II20xI", 1, NO_ACTION, len(header)) + header
+    for each in events:
+        log += (
+            struct.pack("<IIIH48sI", each.register, each.kind, 1, 0x0C, each.digest, len(each.data))
+            + each.data
+        )
+    return log
+
+
+def td_registers(events):
+    return [extended(each.digest for each in events if each.register == number) for number in range(1, 5)]
+
+
+def events_of_boot(folder, qemu, firmware, guest, image):
+    host, (kernel, initramfs, command_line) = LocalHost(), boot_files(guest, image)
+    socket, size = folder / "tpm.sock", f"{guest.memory >> 20}M"
+    tpm = ["swtpm", "socket", "--tpm2", f"--tpmstate=dir={folder}", f"--ctrl=type=unixio,path={socket}"]
+    argv = [qemu, "-machine", "q35,smm=off,memory-backend=ram", "-cpu", "max,la57=off", "-m", size]
+    argv += ["-object", f"memory-backend-file,id=ram,size={size},share=on,mem-path={folder}/ram"]
+    argv += ["-nodefaults", "-display", "none", "-no-reboot", "-serial", "stdio", "-serial", "null"]
+    argv += ["-chardev", f"socket,id=tpm,path={socket}", "-tpmdev", "emulator,id=tpm,chardev=tpm"]
+    argv += ["-device", "tpm-tis,tpmdev=tpm", "-bios", firmware]
+    argv += ["-kernel", kernel, "-initrd", initramfs, "-append", command_line]
+    with host.spawn(tpm):
+        while not socket.exists():
+            time.sleep(0.05)
+        with host.spawn(list(map(str, argv))) as machine:
+            assert machine.console.wait_for("@sealbench init", 600), machine.console.ending()
+    with (folder / "ram").open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as memory:
+        # Linux keeps a copy from just before it leaves the firmware, which has no filler to end it.
+        log = re.search(rb"(?s)\0{4}\x03\0{23}.\0{3}" + _SIGNATURE + rb".{,20000}?Linux initrd\0", memory)[0]
+    (folder / "ram").unlink()
+    events = read_events(log)
+    return [Event(_TD_REGISTER[e.register], e.kind, e.digest, e.data) for e in events if e.register]
