@@ -11,7 +11,7 @@ RUN_PACKAGES := python3-venv gcc libc6-dev mmdebstrap debian-archive-keyring uid
 	iproute2 util-linux qemu-system-x86 ovmf flex bison bc lz4 xz-utils libelf-dev
 TEST_PACKAGES := binutils cpio openssh-client
 # Not every distribution has these under these names. Their tests skip without them.
-OPTIONAL_TEST_PACKAGES := chromium linux-perf uefitool-cli
+OPTIONAL_TEST_PACKAGES := chromium linux-perf swtpm uefitool-cli
 # Installing an SSH server opens a port, so that is done only on a machine that says it is for CI.
 CI_PACKAGES := openssh-server sudo
 

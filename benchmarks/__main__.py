@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import guests, images, load, observer, reports
+from benchmarks import guests, images, load, observer, reports, sealed
 from benchmarks.figures import MISSED
 
 BENCHMARKS = {
@@ -14,6 +14,8 @@ BENCHMARKS = {
     "idle": observer.own_cpu,
     "trial": guests.trial_overhead,
     "boot": guests.full_guest_boot,
+    "sealed": sealed.against_microvm,
+    "compile": sealed.compile_time,
     "cold": images.cold,
     "warm": images.warm,
     "report": reports.scaling,

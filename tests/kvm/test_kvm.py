@@ -82,6 +82,12 @@ def test_every_trial_is_valid_and_has_its_exits_by_reason(kvm_host, tmp_path, wo
         assert sum(metric.startswith("vm_exits.") and count > 0 for metric, count in found.items()) >= 2
 
 
+@pytest.mark.parametrize(("workload", "scenario"), [*SCENARIOS.items(), ("node", "json")])
+def test_the_core_workloads_are_valid_on_sealed(kvm_host, tmp_path, workload, scenario):
+    (trial,) = sweep(kvm_host, tmp_path, workload, ["sealed"], scenarios=scenario, client="host")
+    assert (trial.problems, trial.conditions.accelerator) == ((), "kvm")
+
+
 def test_a_client_vm_takes_several_vcpus_and_queues(kvm_host, tmp_path):
     client = {"vcpus": 2, "queues": 2}
     processes = {"redis": {"processes": 2}}

@@ -47,6 +47,7 @@ _MODULES = (
     "ext4",
     "kvm_amd",
     "vhost_net",
+    "vhost_vsock",
     "veth",
     "bridge",
 )
@@ -104,7 +105,7 @@ def _kernel(builder):
         (kvm_amd,) = entry.glob("modules/*-kvm-amd.ko")
         kvm_amd.write_bytes(_always_trapping_cr8(kvm_amd.read_bytes()))
 
-    inputs = {"packages": describe(packages)}
+    inputs = {"packages": describe(packages), "modules": _MODULES}
     return builder.cache.obtain("kernels", inputs, build, label="the kernel of the KVM lab")
 
 

@@ -7,10 +7,12 @@ import mmap
 import re
 import struct
 import time
+from hashlib import sha384
+from pathlib import Path
 
 from sealbench.hosts import LocalHost
 from sealbench.tee.launch import boot_files
-from sealbench.tee.tdx.event_log import NO_ACTION, Event, extended, read_events
+from sealbench.tee.tdx.event_log import ACTION, NO_ACTION, SEPARATOR, Event, extended, read_events
 
 # The UEFI specification's mapping, from a TPM's register to the number in a TD's log.
 _TD_REGISTER = {1: 1, 7: 1} | dict.fromkeys(range(2, 7), 2) | dict.fromkeys(range(8, 16), 3)
@@ -27,6 +29,26 @@ def td_log(events):
             + each.data
         )
     return log
+
+
+def td_events(kernel, initramfs, command_line):
+    """A stand-in's, in the order of a real TD's."""
+    import lief
+
+    def note(register, kind, text):
+        return Event(register, kind, sha384(text).digest(), text)
+
+    program = lief.PE.parse(kernel).authentihash(lief.PE.ALGORITHMS.SHA_384)
+    options = f"initrd=initrd {command_line}\0".encode("utf-16-le")
+    return [
+        Event(1, 0xA, sha384(b"some tables").digest(), b"ACPI DATA"),
+        Event(2, 0x80000003, program, b"a device path"),
+        note(2, ACTION, b"Calling EFI Application from Boot Option"),
+        note(2, SEPARATOR, bytes(4)),
+        Event(3, 6, sha384(options).digest(), b"LOADED_IMAGE::LoadOptions\0"),
+        Event(3, 6, sha384(Path(initramfs).read_bytes()).digest(), b"Linux initrd\0"),
+        note(2, ACTION, b"Exit Boot Services Invocation"),
+    ]
 
 
 def td_registers(events):

@@ -21,6 +21,9 @@ needs_unikraft_efi = pytest.mark.skipif(
 needs_gramine = pytest.mark.skipif(
     not (shutil.which("gramine-direct") and shutil.which("gramine-sgx")), reason="Gramine is not installed"
 )
+needs_gramine_vm = pytest.mark.skipif(
+    not load_settings().find_program("gramine-vm"), reason="Gramine's VM kernel is not installed"
+)
 
 
 def local_runtime(target, builder=None, **plan):

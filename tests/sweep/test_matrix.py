@@ -1,4 +1,4 @@
-"""The main job: the core workloads on a process and both Linux guests, driven from the client VM."""
+"""The main job: the core workloads on a process and the Linux guests, driven from the client VM."""
 
 import json
 import shlex
@@ -8,7 +8,7 @@ import pytest
 
 from support.cli import figures, runner, trials_in
 
-WORKLOADS, TARGETS = ["redis", "nginx", "node", "kernels"], ["native", "microvm", "vm"]
+WORKLOADS, TARGETS = ["redis", "nginx", "node", "kernels"], ["native", "microvm", "vm", "sealed+stock-kernel"]
 FLAGS = ["--quick", "--seed", 7, "--workload", ",".join(WORKLOADS), "--target", ",".join(TARGETS)]
 
 pytestmark = pytest.mark.system
@@ -19,7 +19,7 @@ def out(tmp_path_factory):
     folder = tmp_path_factory.mktemp("matrix") / "results/a, b"
     done = runner("sweep", *FLAGS, "--out", folder, "--json")
     assert done.status == 0, done.err
-    assert done.json == {"dir": str(folder), "trials": 12, "invalid": 0}
+    assert done.json == {"dir": str(folder), "trials": 16, "invalid": 0}
     return folder
 
 
@@ -27,7 +27,7 @@ def test_every_cell_is_valid_and_a_workload_has_one_root(out):
     trials = trials_in(out)
     assert {(each.workload, each.target) for each in trials if each.valid} == set(product(WORKLOADS, TARGETS))
     assert len({(each.workload, each.conditions.root_digest) for each in trials}) == len(WORKLOADS)
-    assert len({each.conditions.image_digest for each in trials}) == 12
+    assert len({each.conditions.image_digest for each in trials}) == 16
 
 
 def test_a_server_trial_records_load_start_and_resources(out):
@@ -71,7 +71,7 @@ def test_provenance(out):
 
 def test_guests_record_their_cpu_flags_and_firmware(out):
     for trial in trials_in(out):
-        if trial.target != "native":
+        if trial.target in ("microvm", "vm"):
             assert "sse2" in trial.details["guest_cpu_flags"]
         if trial.target == "vm":
             assert "OVMF" in trial.details["firmware"]

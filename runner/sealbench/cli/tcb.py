@@ -66,7 +66,7 @@ def _as_data(row: "TcbRow") -> dict[str, object]:
 
 def _line(row: "TcbRow") -> list[str]:
     counts = (*row.parts.values(), row.total, row.agent)
-    *trusted, agent = (f"{count / _MIB:.2f}" if count else "-" for count in counts)
+    *trusted, agent = (f"{max(count / _MIB, 0.01):.2f}" if count else "-" for count in counts)
     return [str(row.target), *trusted, "+ host" if row.target.trusts_host else "", agent]
 
 

@@ -2,11 +2,14 @@
 
 import re
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from sealbench.model.errors import SealbenchError, unknown
 from sealbench.model.tees import NO_TEE, REGISTRY, TeeFacts, facts_of
 
-__all__ = ["NATIVE", "NO_TEE", "Target", "parse_tee"]
+__all__ = ["NATIVE", "NO_TEE", "Approach", "Target", "parse_tee"]
+
+Approach = Literal["process-based", "VM-based", "minimal-TCB"]
 
 # The runtime that every other is compared with.
 NATIVE = "native"

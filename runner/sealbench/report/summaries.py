@@ -7,6 +7,7 @@ from sealbench.analysis.comparison import marks
 from sealbench.analysis.control import POWER
 from sealbench.analysis.decisions import Decision
 from sealbench.report import numbers, wording
+from sealbench.report.approaches import approach_of, by_approach
 from sealbench.report.caveats import caveats
 from sealbench.report.decision import memory_text, overhead_text, trusted_text
 from sealbench.report.document import Column, Footnotes, Group, ReportSection, grouped
@@ -94,11 +95,11 @@ def footprint_section(report: StudyReport) -> ReportSection:
     if not any(each.trusted_code or _has_twin(each) for each in report.decisions):
         return ReportSection(title)
     footnotes = Footnotes()
-    rows = [(each.workload, _footprint(each, footnotes)) for each in report.decisions]
+    rows = [(each.workload, _footprint(each, footnotes)) for each in by_approach(report.decisions)]
     sizes = (
         Column(name, numeric=True) for name in ("overhead over native", "memory", "trusted code", "agent")
     )
-    columns = (Column("target"), *sizes, Column("evidence"), Column("notes"))
+    columns = (Column("target"), Column("approach"), *sizes, Column("evidence"), Column("notes"))
     return ReportSection(title, "", columns, grouped(rows), footnotes.lines())
 
 
@@ -112,6 +113,7 @@ def _footprint(decision: Decision, footnotes: Footnotes) -> tuple[str, ...]:
     reasons += caveats(decision.cells("peak_memory"))
     return (
         decision.target,
+        approach_of(decision.target),
         overhead_text(to_native),
         memory_text(decision),
         trusted_text(decision),

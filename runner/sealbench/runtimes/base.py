@@ -14,7 +14,7 @@ from sealbench.hosts.cores import Cores
 from sealbench.hosts.network import Network, Port
 from sealbench.model.checks import Check
 from sealbench.model.plan import Plan
-from sealbench.model.target import Target
+from sealbench.model.target import Approach, Target
 from sealbench.model.workload import Need, Workload
 from sealbench.runtimes.instance import Instance
 
@@ -67,6 +67,8 @@ class Runtime(ABC):
     """An object of this class serves one target on one host."""
 
     name: ClassVar[str]
+    # The way in which it protects a program, once it has a TEE.
+    approach: ClassVar[Approach | None] = None
     # Besides none.
     tees: ClassVar[tuple[str, ...]] = ()
     # Those that it takes from a host which is itself a confidential VM.

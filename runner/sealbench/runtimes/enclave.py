@@ -104,6 +104,7 @@ class EnclaveInstance(ProcessInstance):
 
 
 class EnclaveRuntime(Runtime):
+    approach = "process-based"
     tees: ClassVar[tuple[str, ...]] = (sgx.Sgx.name,)
     inspects_root = True
 

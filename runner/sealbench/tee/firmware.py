@@ -19,6 +19,8 @@ _GLOBAL_VARIABLE = uuid.UUID("8be4df61-93ca-11d2-aa0d-00e098032b8c").bytes_le
 _PLATFORM_KEY = _GLOBAL_VARIABLE + "PK\0".encode("utf-16-le")
 # Only the code that checks a kernel against its hash knows this.
 _KERNEL_HASH = uuid.UUID(SevHashes.SEV_KERNEL_ENTRY_GUID).bytes_le
+# The driver TdTcg2Dxe.
+_TD_MEASUREMENT = uuid.UUID("f062221e-c607-44c2-b0b4-c3886331d351").bytes_le
 _UNCHANGED_KERNEL = b"etc/boot/"
 _LARGEST_IMAGE = 16 << 20
 
@@ -53,6 +55,10 @@ class Firmware:
     def reads_unchanged_kernel(self) -> bool:
         """Only then do the hashes fit in a plain guest, whose kernel header QEMU edits."""
         return _UNCHANGED_KERNEL in self._drivers
+
+    @property
+    def measures_td_boot(self) -> bool:
+        return _TD_MEASUREMENT in self._drivers
 
     def lists(self, guid: str) -> bool:
         """Whether the table at the image's end has such an entry."""

@@ -87,6 +87,10 @@ class VmTee(Tee):
     @abstractmethod
     def runs_on(self, firmware: Firmware) -> bool: ...
 
+    def covers_boot(self, firmware: Firmware) -> bool:
+        """Whether with this firmware the kernel, the initramfs and the command line are measured."""
+        return firmware.enforces_hashes
+
     def cpu_models(self, processor: HostFacts) -> tuple[str, ...]:
         """The best first. The next is taken where QEMU lacks one or the TEE refuses it."""
         return ("host",)

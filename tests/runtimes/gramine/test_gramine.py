@@ -18,7 +18,7 @@ from sealbench.model.settings import load_settings
 from sealbench.plan.availability import Availability
 from sealbench.plan.request import Request
 from sealbench.runtimes import gramine
-from sealbench.runtimes.gramine.installation import Gramine, find_gramine
+from sealbench.runtimes.gramine.installation import find_gramine
 from sealbench.runtimes.gramine.manifest import GramineApplication, manifest_variables
 from sealbench.tee.sgx import Capabilities
 from support.cli import runner, trials_in, write_workload

@@ -30,6 +30,7 @@ def image(*, checks_hashes=False, tdx=False):
         table += _entry(HASHES_TABLE, struct.pack("<II", HASHES_ADDRESS, 0x400))
         drivers += _KERNEL_HASH
     if tdx:
+        drivers += UUID("f062221e-c607-44c2-b0b4-c3886331d351").bytes_le
         table += _entry(TDX_METADATA, struct.pack("<I", 0x800))
     metadata = struct.pack("<4s3I", b"ASEV", 16 + 12 * len(sections), 1, len(sections))
     metadata += b"".join(struct.pack("<3I", *each) for each in sections)

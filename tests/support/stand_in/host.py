@@ -70,7 +70,7 @@ PROFILES = {
 @cache
 def _shared_cache():
     """The folders of the usual cache, so that no image is built again."""
-    assert runner("image", "--workload", TRICKS, "--runtime", "microvm").status == 0
+    assert runner("image", "--workload", TRICKS, "--runtime", "microvm,sealed+stock-kernel").status == 0
     own = ("qemu", "attestation", "tests")
     return [each for each in load_settings().cache.iterdir() if each.is_dir() and each.name not in own]
 

@@ -50,10 +50,11 @@ class Intel(Authority):
     def _signature(self, name, data):
         return b"".join(each.to_bytes(32) for each in self.sign(name, data))
 
-    def quote(self, nonce):
+    def quote(self, nonce, registers=()):
         """Version 4."""
         signed = struct.pack("<HHI4x16s20x", 4, 2, 0x81, _QUOTING_VENDOR)
-        signed += struct.pack("<3B117xQ8x48s336x64s", LEVEL, 0, LEVEL, _SEPT_VE_DISABLE, MEASUREMENT, nonce)
+        measured = (MEASUREMENT, b"".join(registers), nonce)
+        signed += struct.pack("<3B117xQ8x48s144x192s64s", LEVEL, 0, LEVEL, _SEPT_VE_DISABLE, *measured)
         key = self.key(_ENCLAVE).public_key().public_bytes(Encoding.X962, PublicFormat.UncompressedPoint)[1:]
         enclave = struct.pack("<256xHH60x64s", 2, LEVEL, hashlib.sha256(key + bytes(32)).digest())
         proof = enclave + self._signature(_PLATFORM, enclave) + struct.pack("<H32x", 32)

@@ -192,7 +192,8 @@ def main(folder, name, *argv):
         for request in map(json.loads, sys.stdin):
             print(json.dumps({"return": _answer(request, qemu), "id": request.get("id")}))
         return None
-    launch = Launch(argv)
+    # A dishonest host's change.
+    launch = Launch([word.replace(*host["replaces"]) for word in argv] if "replaces" in host else argv)
     if refusal := next((message for holds, message in _refusals(launch, qemu, host) if holds), None):
         return f"qemu-system-x86_64: {refusal}"
     if not _has_its_hashes(launch):

@@ -20,6 +20,8 @@ def relay(folder, host, launch, qemu_pid):
     for name, peer in (("qmp", Monitor(launch)), ("agent", Agent(folder, host, launch))):
         listener = socket.create_server(f"{name}.sock", family=socket.AF_UNIX)
         threading.Thread(target=_serve, args=(listener, f"{name}.real", peer), daemon=True).start()
+    listener = socket.create_server("serial.sock", family=socket.AF_UNIX)
+    threading.Thread(target=_serve_init, args=(listener, Agent(folder, host, launch)), daemon=True).start()
     while os.getppid() == qemu_pid:
         time.sleep(0.1)
 
@@ -41,6 +43,33 @@ def _serve(listener, path, peer):
 
         for ends in ((near, far, request), (far, near, reply)):
             threading.Thread(target=_pass_on, args=ends, daemon=True).start()
+
+
+def framed(value):
+    return len(value).to_bytes(4, "little") + value
+
+
+def _values(stream):
+    while length := stream.read(4):
+        yield stream.read(int.from_bytes(length, "little"))
+
+
+def _serve_init(listener, hardware):
+    """A sealed guest's init does all its work, and what it cannot find in an emulator is filled in."""
+    near, far = listener.accept()[0], socket.socket(socket.AF_UNIX)
+    far.connect("serial.real")
+    with near.makefile("rb") as from_host, far.makefile("rb") as from_guest:
+        for value in _values(from_host):
+            far.sendall(framed(value))
+            if len(value) == 64:
+                sent, found = _values(from_guest), hardware.for_init(value)
+                for name, data in zip(sent, sent, strict=False):
+                    if name == b"end":
+                        break
+                    found.setdefault(name.decode(), data)
+                near.sendall(
+                    b"".join(framed(n.encode()) + framed(d) for n, d in [*found.items(), ("end", b"")])
+                )
 
 
 def _pass_on(source, sink, change):
@@ -110,12 +139,25 @@ class Agent:
             return ["-c", script, "sh", *(word.replace(_TDX_DEVICE, "/dev/null") for word in words)]
         return words
 
+    def for_init(self, nonce):
+        from support.measured_boot import td_events, td_log, td_registers
+
+        found = {"kernel-log": f"Memory Encryption Features active: {self._features()}".encode()}
+        if self.launch.kind == "tdx-guest":
+            events = td_events(*self.launch.boot)
+            return (
+                found
+                | self._entry(nonce, td_registers(events))
+                | {"event-log": td_log(events).rstrip(b"\xff")}
+            )
+        return found | (self._entry(nonce) if self.launch.kind == "sev-snp-guest" else {})
+
     def _features(self):
         if self.launch.kind == "sev-guest":
             return "AMD SEV SEV-ES" if self.launch.policy & 4 else "AMD SEV"
         return "Intel TDX" if self.launch.kind == "tdx-guest" else "AMD SEV SEV-ES SEV-SNP"
 
-    def _entry(self, nonce):
+    def _entry(self, nonce, registers=()):
         from support.stand_in.amd import Amd
         from support.stand_in.intel import Intel
 
@@ -124,7 +166,7 @@ class Agent:
             reached = daemon and self.launch.options.get("quote-generation-socket") == daemon
             return {
                 "provider": b"tdx_guest\n",
-                "outblob": Intel(self.folder).quote(nonce) if reached else b"",
+                "outblob": Intel(self.folder).quote(nonce, registers) if reached else b"",
             }
         report = Amd(self.folder).report(nonce, launch_digest(self.launch), self.launch.policy)
         return {"provider": b"sev_guest\n", "outblob": report, "auxblob": b""}

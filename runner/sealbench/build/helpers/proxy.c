@@ -21,7 +21,7 @@
 
 #include <linux/vm_sockets.h>
 
-enum { BUFFER_BYTES = 1 << 16, STACK_BYTES = 1 << 18, BACKLOG = 4096 };
+enum { BUFFER_BYTES = 1 << 16, STACK_BYTES = 1 << 18, BACKLOG = 4096, FIRST_PATIENCE_MICROSECONDS = 20000 };
 
 struct link {
     int from, to, port;
@@ -29,10 +29,12 @@ struct link {
 
 static const char *kind, *place;
 static pthread_attr_t small_stack;
+static _Atomic int target_listens;
 
 static int connected(const void *address, socklen_t size)
 {
     int far = socket(((const struct sockaddr *)address)->sa_family, SOCK_STREAM, 0);
+    setsockopt(far, AF_VSOCK, SO_VM_SOCKETS_CONNECT_TIMEOUT, &(struct timeval){60, 0}, sizeof(struct timeval));
     if (connect(far, address, size) == 0)
         return far;
     close(far);
@@ -75,11 +77,23 @@ static void *copy(void *argument)
     return NULL;
 }
 
+/* Gramine may ignore a connection that comes before its program listens, and the wait would count as start
+ * time. So the client is sent away to try again. Its attempt stays open, as Gramine stumbles over a reset. */
+static void *send_away_soon(void *argument)
+{
+    usleep(FIRST_PATIENCE_MICROSECONDS);
+    if (!target_listens)
+        shutdown(((const struct link *)argument)->from, SHUT_RDWR);
+    return NULL;
+}
+
 static void *serve(void *argument)
 {
     struct link *inward = argument;
+    pthread_t timer, back;
+    int is_timed = !target_listens && pthread_create(&timer, &small_stack, send_away_soon, inward) == 0;
     if ((inward->to = connect_to_target(inward->port)) >= 0) {
-        pthread_t back;
+        target_listens = 1;
         struct link outward = {inward->to, inward->from, 0};
         if (pthread_create(&back, &small_stack, copy, &outward) == 0) {
             copy(inward);
@@ -87,6 +101,9 @@ static void *serve(void *argument)
         }
         close(inward->to);
     }
+    shutdown(inward->from, SHUT_RDWR);
+    if (is_timed)
+        pthread_join(timer, NULL);
     close(inward->from);
     free(inward);
     return NULL;

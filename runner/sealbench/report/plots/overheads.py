@@ -11,11 +11,13 @@ from sealbench.analysis.comparison import Comparison, marks
 from sealbench.analysis.intervals import Estimate
 from sealbench.analysis.overheads import Overhead, is_paced, is_work
 from sealbench.report import numbers
+from sealbench.report.approaches import APPROACHES, approach_of, by_approach
 from sealbench.report.client_limits import CPU_ROW, bound_overhead, bound_verdict
 from sealbench.report.model import StudyReport
 from sealbench.report.plots import canvas
 from sealbench.report.plots.canvas import Palette, Plot, PlotLine
 
+_APPROACH_MARKERS = dict(zip(("", *APPROACHES), "o^sD", strict=True))
 _ARROWS = " An arrow runs from a bound towards the true value: the client limited one side."
 
 
@@ -114,7 +116,7 @@ def ladders(report: StudyReport, workload: str, palette: Palette) -> Iterator[Pl
 
 
 def trusted_code(report: StudyReport, workload: str, palette: Palette) -> Iterator[Plot]:
-    decisions = [each for each in report.decisions if each.workload == workload]
+    decisions = by_approach(each for each in report.decisions if each.workload == workload)
     natives = {native_of(each.target, report.study.targets) for each in decisions}
     points = [
         (each, each.trusted_code, drawn or Estimate(1))
@@ -125,7 +127,8 @@ def trusted_code(report: StudyReport, workload: str, palette: Palette) -> Iterat
     if len(points) < 2:
         return
     caption = (
-        "Lower left is better. Trusted code is the executable bytes that the target brings, the agent "
+        "Lower left is better, and each approach has its own shape. "
+        "Trusted code is the executable bytes that the target brings, the agent "
         "apart; without a TEE the host is trusted too. Bars are 95% intervals; a hollow mark has no verdict."
     )
     flags = [flag for each, _, _ in points for flag in each.flags]
@@ -138,7 +141,8 @@ def trusted_code(report: StudyReport, workload: str, palette: Palette) -> Iterat
             axes.plot((size, size), slowdown.interval, color=colour, linewidth=1.2, marker="_")
         face = "white" if each.to_native and not each.to_native.verdict else colour
         name = canvas.label(canvas.short(each.target) + (" + host" if each.trusts_host else ""), each.flags)
-        marker = palette.marker(each.target)
+        approach = approach_of(each.target)
+        name, marker = f"{approach}: {name}" if approach else name, _APPROACH_MARKERS[approach]
         if bound := each.to_native and each.to_native.bound:
             canvas.arrow(axes, (size, slowdown.value), (0, _way(bound)), colour)
             name, marker = f"{name}: {bound_overhead(bound)}", "_"

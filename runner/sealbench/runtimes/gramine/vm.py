@@ -64,13 +64,13 @@ _THREADS = 32
 
 class GramineVmInstance(GuestInstance):
     nonce = b""
-    _qemus_word: Evidence
+    qemus_word: Evidence
 
     def boot(self) -> None:
         super().boot()
         # Asked now, since the guest stops with its program.
         if self.nonce:
-            self._qemus_word = monitor_evidence(self.machine.qmp, Tdx())
+            self.qemus_word = monitor_evidence(self.machine.qmp, Tdx())
 
     def _exit_status(self) -> int | None:
         line = self.console.find(_EXIT_LINE)
@@ -97,7 +97,7 @@ class GramineVmInstance(GuestInstance):
             "expected_boot": {RTMR2: (expected_rtmr2(self.image),)},
         }
         found = {"files": {REPORT: quote.report}, "seconds": quote.seconds} if quote else {}
-        return self._qemus_word.model_copy(update=seen | found)
+        return self.qemus_word.model_copy(update=seen | found)
 
     def findings(self) -> Findings:
         findings = super().findings()
@@ -108,6 +108,7 @@ class GramineVmInstance(GuestInstance):
 
 class GramineVm(GuestRuntime):
     name = "gramine-vm"
+    approach = "minimal-TCB"
     tees = (Tdx.name,)
     lacks = {  # noqa: RUF012
         "fork": "Gramine's VM kernel has one process",

@@ -34,7 +34,7 @@ def _has_kernel_vsock(host: Host) -> bool:
 def vsock_check(host: Host, settings: Settings) -> Check:
     if _has_kernel_vsock(host) or host.which(_vsock_daemon(settings)):
         return Check("vsock", True, "available")
-    remedy = f"run `sudo modprobe vhost_vsock` and join the group kvm, or install {_VSOCK_DAEMON}"
+    remedy = "run `sudo modprobe vhost_vsock`, and join the group kvm"
     return Check("vsock", False, "cannot open /dev/vhost-vsock", remedy)
 
 

@@ -106,6 +106,7 @@ class LinuxInstance(LinuxConsoleInstance):
 
 
 class LinuxRuntime(GuestRuntime):
+    approach = "VM-based"
     boots_linux = True
     instance_class = LinuxInstance
     tunings: ClassVar[Mapping[str, str]] = LINUX_TUNINGS | DISK_TUNINGS

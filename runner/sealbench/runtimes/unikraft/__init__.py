@@ -79,6 +79,7 @@ class UnikraftInstance(GuestInstance):
 
 class Unikraft(GuestRuntime):
     name = "unikraft"
+    approach = "minimal-TCB"
     tunings = QEMU_TUNINGS | UEFI_TUNING
     lacks = {  # noqa: RUF012
         "fork": "Unikraft has one process",
@@ -117,7 +118,7 @@ class Unikraft(GuestRuntime):
         tee = self.target.tee
         if self.target.confidential and tee not in self.settings.unikraft_tees:
             detail = f"stock Unikraft has no support for {tee}, so it cannot boot in encrypted memory"
-            remedy = f"use microvm:{tee}+lean, or declare a kernel of your own in SEALBENCH_UNIKRAFT_TEES"
+            remedy = f"use sealed:{tee}, or declare a kernel of your own in SEALBENCH_UNIKRAFT_TEES"
             return [Check("Unikraft", False, detail, remedy)]
         try:
             configured_kernel(self.settings, uefi=self.uses_uefi)

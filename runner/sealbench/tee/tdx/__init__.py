@@ -115,6 +115,9 @@ class Tdx(VmTee):
     def runs_on(self, firmware: Firmware) -> bool:
         return firmware.lists(_FIRMWARE_METADATA)
 
+    def covers_boot(self, firmware: Firmware) -> bool:
+        return firmware.measures_td_boot
+
     def cpu_options(self, model: str) -> tuple[str, ...]:
         return (*(f"{name}=off" for name in _ABSENT_FEATURES), "invtsc=on")
 

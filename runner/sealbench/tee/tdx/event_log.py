@@ -5,11 +5,12 @@ import io
 import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from sealbench.tee.evidence import EvidenceError
 
 NO_ACTION, SEPARATOR, ACTION = 3, 4, 0x80000007
-_SHA384 = 0x0C
+_SHA384, _DIGEST_BYTES = 0x0C, 48
 _FILLER = (b"\xff" * 8, bytes(8))
 # A guest may leave out the filler after the log, and with it such bytes at the end of the last event.
 _RESTORED_FILLER = b"\xff" * 16
@@ -26,7 +27,7 @@ class Event:
 
 def extended(digests: Iterable[bytes]) -> bytes:
     """A register's value after these."""
-    value = bytes(48)
+    value = bytes(_DIGEST_BYTES)
     for digest in digests:
         value = hashlib.sha384(value + digest).digest()
     return value
@@ -40,7 +41,7 @@ def read_events(log: bytes) -> list[Event]:
         raise EvidenceError("the event log is damaged") from None
 
 
-def _take(stream: io.BytesIO, layout: str) -> tuple:  # type: ignore[type-arg]
+def _take(stream: io.BytesIO, layout: str) -> tuple[Any, ...]:
     return struct.unpack(layout, stream.read(struct.calcsize(layout)))
 
 
@@ -60,4 +61,6 @@ def _events(stream: io.BytesIO) -> Iterator[Event]:
             (algorithm,) = _take(stream, "<H")
             (digests[algorithm],) = _take(stream, f"{sizes[algorithm]}s")
         register, kind = struct.unpack("<II", start)
+        if len(digests[_SHA384]) != _DIGEST_BYTES:
+            raise struct.error
         yield Event(register, kind, digests[_SHA384], _sized(stream))

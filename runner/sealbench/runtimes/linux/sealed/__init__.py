@@ -71,6 +71,7 @@ class SealedInstance(LinuxConsoleInstance):
 
 class Sealed(GuestRuntime):
     name = "sealed"
+    approach = "minimal-TCB"
     tunings = QEMU_TUNINGS | UEFI_TUNING | {STOCK_KERNEL: "Debian's kernel, which needs no compiling"}
     lacks = {"disk": "a sealed guest has no disk driver"}  # noqa: RUF012
     boots_linux = small_firmware = True
@@ -91,9 +92,10 @@ class Sealed(GuestRuntime):
 
     def _unmeasured(self) -> tuple[str, str] | None:
         """Why the firmware would boot another image unnoticed, and the remedy."""
-        if not self.target.confidential or not (tee := find_vm_tee(self.target.tee)).measures_kernel:
+        if not self.target.confidential:
             return None
-        if (firmware := self.choice.stack(tee).firmware).enforces_hashes:
+        tee = find_vm_tee(self.target.tee)
+        if tee.covers_boot(firmware := self.choice.stack(tee).firmware):
             return None
         remedy = software_remedy(self.host, self.settings, tee, "firmware")
         return f"{firmware.path} leaves the kernel, the initramfs and the arguments unmeasured", remedy
@@ -113,10 +115,10 @@ class Sealed(GuestRuntime):
     def expected_measurements(self, program: Program, image: Image) -> dict[str, str]:
         if not self.target.confidential:
             return {}
-        if fault := self._unmeasured():
-            return {"launch_note": f"no launch digest, as {fault[0]}: {fault[1]}"}
         boot = find_vm_tee(self.target.tee).expected_boot(self.tuned_guest(program, CLIENT_PORT), image.path)
         digests = {f"{name}_sha384": each[0] for name, each in boot.items()}
+        if fault := self._unmeasured():
+            return digests | {"launch_note": f"{fault[0]}: {fault[1]}"}
         return super().expected_measurements(program, image) | digests
 
     def system_code(self, program: Program, image: Image) -> dict[str, int]:
