@@ -8,7 +8,8 @@ export WORKLOAD TEE RUNTIME
 unexport PYTHONDONTWRITEBYTECODE
 
 RUN_PACKAGES := python3-venv gcc libc6-dev mmdebstrap debian-archive-keyring uidmap kmod e2fsprogs \
-	iproute2 util-linux qemu-system-x86 ovmf flex bison bc lz4 xz-utils libelf-dev
+	iproute2 util-linux qemu-system-x86 ovmf flex bison bc lz4 xz-utils libelf-dev \
+	skopeo umoci
 TEST_PACKAGES := binutils cpio openssh-client
 # Not every distribution has these under these names. Their tests skip without them.
 OPTIONAL_TEST_PACKAGES := chromium linux-perf swtpm uefitool-cli

@@ -1,13 +1,6 @@
--- Adds pipelining and a finer latency distribution to wrk. The one argument is the pipeline depth.
+-- Adds a finer latency distribution to wrk.
 
-function init(args)
-  local depth = tonumber(args[1])
-  -- Defining request() makes wrk call into Lua for every request, so do it only when needed.
-  if depth > 1 then
-    local batch = string.rep(wrk.format(), depth)
-    request = function() return batch end
-  end
-end
+dofile("/usr/share/wrk/requests.lua")
 
 function done(summary, latency, requests)
   for _, rank in ipairs({ 1, 10, 20, 30, 40, 50, 60, 70, 75, 80, 90, 95, 97.5, 99, 99.5, 99.9, 99.99 }) do

@@ -21,6 +21,8 @@ BUILD_PROGRAMS = {
     "depmod": "kmod",
     "mke2fs": "e2fsprogs",
     "debugfs": "e2fsprogs",
+    "skopeo": "skopeo",
+    "umoci": "umoci",
 }
 
 # The runner's death ends only its own child, which must take the command's children and files with it.

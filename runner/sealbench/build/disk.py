@@ -8,7 +8,6 @@ from pathlib import Path
 
 from sealbench.build.commands import EPOCH, build_command
 from sealbench.build.digests import walk
-from sealbench.model.errors import SealbenchError
 from sealbench.model.quantities import MIB
 
 _BLOCK = 4096
@@ -40,10 +39,19 @@ def write_disk(output: Path, folder: Path, label: str, spare: int, owners: Mappi
     edits = []
     for name, path in {"": folder, **members}.items():
         if '"' in name or "\n" in name:
-            raise SealbenchError(f"cannot put {name!r} on a disk", "rename it without quotes or line breaks")
+            # debugfs cannot be told such a name, so it keeps the builder's.
+            continue
         mode = path.lstat().st_mode
         owner = owners.get(name, Ownership(0, 0, stat.S_IMODE(mode)))
         fields = {"uid": owner.uid, "gid": owner.gid, "mode": stat.S_IFMT(mode) | owner.permissions}
         edits += [f'sif "/{name}" {field} {value}' for field, value in fields.items()]
         edits += [f'sif "/{name}" {field} @{EPOCH}' for field in ("atime", "ctime", "mtime")]
-    build_command("debugfs", "-w", "-f", "-", output, stdin="\n".join(edits).encode(), environment=clock)
+    build_command(
+        "debugfs",
+        "-w",
+        "-f",
+        "-",
+        output,
+        stdin="\n".join(edits).encode(errors="surrogateescape"),
+        environment=clock,
+    )

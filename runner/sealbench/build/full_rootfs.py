@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from sealbench.build.digests import walk
@@ -44,7 +45,14 @@ def _link(root: Path, path: str, destination: str) -> None:
         link.symlink_to(os.path.relpath(inside(root.resolve(), os.path.normpath(destination)), link.parent))
 
 
-def describe_programs(root: Path) -> dict[str, Elf]:
-    """Programs and shared libraries by path. A linker's inputs are data."""
+def describe_programs(root: Path, *, tolerant: bool = False) -> dict[str, Elf]:
+    """Programs and shared libraries by path. A linker's inputs are data, and with `tolerant` damaged files."""
+
+    def read(path: Path) -> Elf | None:
+        # pyelftools fails in many ways on a file that only begins as ELF does.
+        with suppress(*([Exception] if tolerant else [])):
+            return read_elf(path)
+        return None
+
     files = [(name, path) for name, path in walk(root) if path.is_file() and not path.is_symlink()]
-    return {f"/{name}": elf for name, path in files if path.suffix != ".o" and (elf := read_elf(path))}
+    return {f"/{name}": elf for name, path in files if path.suffix != ".o" and (elf := read(path))}

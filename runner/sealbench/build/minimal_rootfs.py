@@ -93,7 +93,7 @@ class MinimalRootfs:
             if found is None:
                 raise SealbenchError(
                     f"{path} needs {name}, which the root lacks",
-                    "add the Debian package that has it to root.packages",
+                    "add the Debian package that has it to root.packages, or the library to root.image",
                 )
             yield found
 

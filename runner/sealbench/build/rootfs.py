@@ -2,17 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from sealbench.build.builder import Builder
-from sealbench.build.cache import Entry, Manifest
+from sealbench.build.cache import Entry, Manifest, link_or_copy
 from sealbench.build.compiler import compile_program, included_files, toolchain
 from sealbench.build.debian import describe
-from sealbench.build.digests import file_digest, folder_digest, is_executable
+from sealbench.build.digests import file_digest, folder_digest, is_executable, walk
 from sealbench.build.elf import Elf, newest_glibc
 from sealbench.build.full_rootfs import add_links, copy_full_rootfs, describe_programs
 from sealbench.build.generated import generate
+from sealbench.build.links import resolved
 from sealbench.build.minimal_rootfs import LIBRARY_FOLDER, MinimalRootfs, inside, place
 from sealbench.build.own_files import own_files
 from sealbench.build.python_packages import add_python, install_wheels
@@ -40,6 +41,9 @@ class RootfsManifest(Manifest, frozen=True):
     # The digests of the user's own programs and their libraries, by path.
     supplied: dict[str, dict[str, Any]]
     toolchain: dict[str, str] | None
+    # Of the container image that it was made from.
+    image_digest: str = ""
+    has_links: bool = False
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,8 @@ class Rootfs:
 
 def build_rootfs(builder: Builder, spec: RootSpec, folder: Path, name: str) -> Rootfs:
     """`folder` holds the files and sources that `spec` names."""
+    if spec.image:
+        return _from_image(builder, spec, folder, name)
     supplied = {
         path: with_libraries(find_supplied(program, folder, builder.settings))
         for path, program in spec.programs.items()
@@ -98,16 +104,8 @@ def build_rootfs(builder: Builder, spec: RootSpec, folder: Path, name: str) -> R
             for path, source in sources.items():
                 for file in (source.path / "files").iterdir():
                     place(file, inside(root, f"{path}/{file.name}"))
-            for pattern in spec.keep:
-                if not minimal.keep(pattern):
-                    raise SealbenchError(
-                        f"{folder}: root.keep: no package has {pattern}", "fix the path or root.packages"
-                    )
-            for pattern in spec.keep_if_present:
-                minimal.keep(pattern)
-            for path, file in files.items():
-                place(file, inside(root, path))
-            _add_made_files(spec, folder, root)
+            _keep(minimal, spec, folder)
+            _add_own_files(spec, files, folder, root)
             for path, program in supplied.items():
                 _add_supplied(program, root, path)
             elves = describe_programs(root) if spec.whole else minimal.add_libraries()
@@ -122,18 +120,65 @@ def build_rootfs(builder: Builder, spec: RootSpec, folder: Path, name: str) -> R
             for one in filter(None, [*sources.values(), wheels])
             for key, each in one.packages.items()
         }
-        outside_glibc = [elf for elf in elves.values() if not newest_glibc(elf.versions_defined)]
-        return RootfsManifest(
-            root_digest=folder_digest(root),
-            packages=listed,
-            glibc_needed=newest_glibc([each for elf in outside_glibc for _, each in elf.versions_needed]),
-            not_pie=[path for path, elf in elves.items() if not elf.relocatable],
-            code_bytes={path: elf.code_bytes for path, elf in elves.items()},
-            supplied=fingerprints,
-            toolchain=toolchain() if spec.compile else None,
-        )
+        return _manifest(root, spec, elves, packages=listed, supplied=fingerprints)
 
     return Rootfs(builder.cache.obtain("roots", inputs, build, RootfsManifest, label=f"the rootfs of {name}"))
+
+
+def _from_image(builder: Builder, spec: RootSpec, folder: Path, name: str) -> Rootfs:
+    """The whole image; or with `keep`, those files of it and the libraries that they load."""
+    from sealbench.build.container_image import TREE, container_image  # Few workloads need it.
+
+    assert spec.image
+    if spec.packages or spec.wheels:
+        raise SealbenchError(
+            f"{name} is made from an image, which takes no packages", "add them to the image"
+        )
+    image = container_image(builder, spec.image, folder, spec.image_digest)
+    files = own_files(spec.files, folder)
+
+    def build(entry: Path) -> RootfsManifest:
+        root, is_whole = entry / "root", spec.whole or not spec.keep
+        minimal = MinimalRootfs(image.path / TREE, root)
+        if is_whole:
+            link_or_copy(image.path / TREE, root)
+        else:
+            _keep(minimal, spec, folder)
+        _add_skeleton(root)
+        _add_own_files(spec, files, folder, root)
+        add_links(root, spec.links)
+        elves = describe_programs(root, tolerant=True) if is_whole else minimal.add_libraries()
+        return _manifest(root, spec, elves, supplied={}, image_digest=image.manifest.image_digest)
+
+    inputs = {
+        "spec": spec.model_dump(exclude={"image", "image_digest"}),
+        "image": [image.digest, image.manifest.image_digest],
+        "files": {path: [file_digest(file), is_executable(file)] for path, file in files.items()},
+        "sources": [toolchain(), _source_digests(spec, folder)] if spec.compile else None,
+    }
+    return Rootfs(builder.cache.obtain("roots", inputs, build, RootfsManifest, label=f"the rootfs of {name}"))
+
+
+def _keep(minimal: MinimalRootfs, spec: RootSpec, folder: Path) -> None:
+    for pattern in spec.keep:
+        if not minimal.keep(pattern):
+            origin, key = ("the image lacks", "image") if spec.image else ("no package has", "packages")
+            raise SealbenchError(f"{folder}: root.keep: {origin} {pattern}", f"fix the path or root.{key}")
+    for pattern in spec.keep_if_present:
+        minimal.keep(pattern)
+
+
+def _manifest(root: Path, spec: RootSpec, elves: Mapping[str, Elf], **origin: Any) -> RootfsManifest:
+    outside_glibc = [elf for elf in elves.values() if not newest_glibc(elf.versions_defined)]
+    return RootfsManifest(
+        root_digest=folder_digest(root),
+        glibc_needed=newest_glibc([each for elf in outside_glibc for _, each in elf.versions_needed]),
+        not_pie=[path for path, elf in elves.items() if not elf.relocatable],
+        code_bytes={path: elf.code_bytes for path, elf in elves.items()},
+        toolchain=toolchain() if spec.compile else None,
+        has_links=any(path.is_symlink() for _, path in walk(root)),
+        **origin,
+    )
 
 
 def _source_digests(spec: RootSpec, folder: Path) -> dict[str, str]:
@@ -154,17 +199,38 @@ def _fingerprint(program: Supplied) -> dict[str, object]:
 
 def _add_skeleton(root: Path) -> None:
     for path in (*MOUNT_POINTS, SCRATCH, "/etc"):
-        inside(root, path).mkdir(parents=True)
+        _make_folder(root, path)
     for path, text in _BASE_FILES.items():
-        inside(root, path).write_text(text)
+        # A container's engine fills in some of these, so an image has them empty.
+        if not (inside(root, path).is_file() and inside(root, path).stat().st_size):
+            _fresh(root, path).write_text(text)
 
 
-def _add_made_files(spec: RootSpec, folder: Path, root: Path) -> None:
+def _make_folder(root: Path, path: str) -> None:
+    try:
+        inside(root, resolved(root, path)).mkdir(parents=True, exist_ok=True)
+    except (FileExistsError, NotADirectoryError):
+        raise SealbenchError(
+            f"{path} must be a folder, and the rootfs has a file there", "remove one"
+        ) from None
+
+
+def _fresh(root: Path, path: str) -> Path:
+    """The place for a new file. One that is there may share its bytes with another entry of the cache."""
+    _make_folder(root, str(PurePosixPath(path).parent))
+    inside(root, path).unlink(missing_ok=True)
+    return inside(root, path)
+
+
+def _add_own_files(spec: RootSpec, files: Mapping[str, Path], folder: Path, root: Path) -> None:
+    for path, file in files.items():
+        place(file, _fresh(root, path))
     for path, data in spec.generated.items():
-        inside(root, path).parent.mkdir(parents=True, exist_ok=True)
-        inside(root, path).write_bytes(generate(path, data))
+        _fresh(root, path).write_bytes(generate(path, data))
     for path, program in spec.compile.items():
-        compile_program(folder, program.sources, program.flags, inside(root, path))
+        compile_program(folder, program.sources, program.flags, _fresh(root, path))
+    for path in spec.folders:
+        _make_folder(root, path)
 
 
 def _add_supplied(program: Supplied, root: Path, path: str) -> None:

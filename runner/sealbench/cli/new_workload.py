@@ -1,7 +1,8 @@
 """`runner new-workload`."""
 
 import logging
-import shutil
+import sys
+import tomllib
 from pathlib import Path
 from typing import Annotated
 
@@ -17,6 +18,19 @@ _SKELETONS = Path(__file__).parent / "skeletons"
 def new_workload(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The workload's name, and its folder's.")],
     server: Annotated[bool, typer.Option("--server", help="A server under load, in place of a job.")] = False,
+    image: Annotated[
+        str | None,
+        typer.Option(
+            metavar="REF", help="A server from an image: its name in a registry, an archive or a folder."
+        ),
+    ] = None,
+    port: Annotated[
+        int | None, typer.Option(help="With --image: its port, unless it exposes just one.")
+    ] = None,
+    path: Annotated[
+        str | None, typer.Option(help="With --image: the URL path to load. By default /.")
+    ] = None,
+    command: Annotated[str | None, typer.Option(help="With --image: in place of its entry point.")] = None,
 ) -> None:
     """Write a working workload into your own folder of workloads, to change into yours."""
     from sealbench.model.catalog import WORKLOAD_FILE, workload_folders
@@ -30,10 +44,27 @@ def new_workload(
     taken = folder if folder.exists() else workload_folders(settings).get(name)
     if taken:
         raise SealbenchError(f"{taken} already exists", "choose another name")
-    # Without the modes of an installed package, which may be read-only.
-    for file in (each for each in skeleton.rglob("*") if each.is_file()):
-        copy = folder / file.relative_to(skeleton)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, copy)
+    if image:
+        from sealbench.build.builder import Builder
+        from sealbench.commands.image_workload import describe_image
+
+        text = describe_image(Builder.create(settings), image, port, path or "/", command, _ask)
+        validate(Workload, tomllib.loads(text) | {"name": name, "folder": folder}, image)
+        files = {Path(WORKLOAD_FILE): text.encode()}
+    elif port or path or command:
+        raise SealbenchError("--port, --path and --command describe an image", "add --image REF")
+    else:
+        files = {
+            each.relative_to(skeleton): each.read_bytes() for each in skeleton.rglob("*") if each.is_file()
+        }
+    for file, data in files.items():
+        (folder / file).parent.mkdir(parents=True, exist_ok=True)
+        (folder / file).write_bytes(data)
     print(folder)
     log.info(f"try it: runner sweep --quick --workload {name} --target native --client host")
+
+
+def _ask(question: str, flag: str) -> str:
+    if not sys.stdin.isatty():
+        raise SealbenchError(question, f"answer with {flag}")
+    return str(typer.prompt(question, err=True, prompt_suffix=" "))

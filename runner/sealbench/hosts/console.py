@@ -21,6 +21,11 @@ MARKED_BYTES = 1 << 20
 _LONGEST_LINE = 1 << 16
 _LONGEST_MARKED_LINE = 1 << 12
 _MARKED_LINE = re.compile(rb"%b.*\n" % MARK.encode())
+_ERROR_LINE = re.compile(
+    r"^.{0,400}?(\b(error|fatal|emerg|panic|cannot|can't|could not|failed|denied|no such file|not found"
+    r"|read-only file system)\b|(?-i:[a-z](Error|Exception)\b)).*",
+    re.IGNORECASE | re.MULTILINE,
+)
 _TERMINAL_CODES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[c78])|[\x00-\x08\x0b-\x1f\x7f]")
 
 
@@ -134,6 +139,11 @@ class Console:
             later = (block.data for block in (*self._marked, *self._tail))
             data = b"".join([*(block.data for block in self._head), gap, *later, self._partial])
         return _clean(data)
+
+    def first_error(self) -> str:
+        """What follows an error is often only its aftermath."""
+        found = _ERROR_LINE.search(self.text())
+        return found[0].strip()[:200] if found else ""
 
     def ending(self, count: int = 12) -> str:
         return "\n".join([line[:200] for line in self.text().splitlines() if line.strip()][-count:])

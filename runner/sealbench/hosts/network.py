@@ -13,6 +13,8 @@ from sealbench.model.errors import HostError
 _SUBNET = "198.18.0"
 PREFIX_LENGTH = 24
 BRIDGE = "br0"
+# As in a container, whose server often listens on port 80.
+ALLOW_LOW_PORTS = "echo 0 >/proc/sys/net/ipv4/ip_unprivileged_port_start"
 _FIRST_TARGET, _TARGET_PORTS = 10, 240
 _NAMESPACE_REMEDY = (
     "run as root, or allow user namespaces "
@@ -131,7 +133,8 @@ class Namespace:
 @contextmanager
 def _namespace(host: Host, unshare: Sequence[str], is_root: bool) -> Iterator[Namespace]:
     # IPv6 would send its own discovery traffic over the measured link.
-    hold = "echo 1 >/proc/sys/net/ipv6/conf/default/disable_ipv6; echo ready; exec sleep infinity"
+    no_ipv6 = "echo 1 >/proc/sys/net/ipv6/conf/default/disable_ipv6"
+    hold = f"{no_ipv6}; {ALLOW_LOW_PORTS}; echo ready; exec sleep infinity"
     with host.spawn([*unshare, "--net", "sh", "-c", hold]) as holder:
         if not holder.console.wait_until(host.deadline(30), "^ready$"):
             raise HostError(f"cannot make a network namespace: {holder.console.ending()}", _NAMESPACE_REMEDY)

@@ -57,7 +57,7 @@ def validate(model: type[Model], data: Mapping[str, Any], where: str) -> Model:
     try:
         return model.model_validate(data)
     except ValidationError as failure:
-        error = failure.errors()[0]
+        error = min(failure.errors(), key=lambda each: each["type"] != "unknown_key")
         path = [str(part) for part in error["loc"] if part != "[key]"]
         if error["type"] == "unknown_key":
             key = ".".join([*path, error["ctx"]["key"]])

@@ -8,16 +8,20 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from sealbench.model.documents import Strict, matching, validate
+from sealbench.model.http import Body, Headers, HttpRequest, Method
 from sealbench.model.quantities import GIB, MIB, Bytes, Count, Seconds
 from sealbench.model.trial import STARTUP_SCENARIO, Scalar
 
 DEFAULT_VARIANT = "portable"
 JOB_TOOL = "job"
+NOBODY = 65534
 # Where a program finds the keys and certificates that lie outside its root's digest.
 OVERLAY = "/run/sealbench"
 TLS_FILES = ("tls.crt", "tls.key")
 # Where a job that asks for a scratch disk finds it.
 SCRATCH = "/scratch"
+# At the top of every root.
+OWN_FOLDERS = ("dev", "proc", "tmp", "scratch")
 _NOT_A_NAME = "{!r} is not a name: use letters, digits, '-', '_' and '.'"
 
 Need = Literal[
@@ -31,16 +35,19 @@ Need = Literal[
     "disk",
     "icmp",
     "exit-status",
+    "setup",
+    "workdir",
 ]
-Grid = dict[str, Scalar | list[Scalar]]
+# A list of scalars is an axis. Tables, and lists of them, are for a load tool to read.
+Grid = dict[str, JsonValue]
 
 
-def fill_in(text: str, values: Mapping[str, Scalar]) -> str:
+def fill_in(text: str, values: Mapping[str, object]) -> str:
     """Replace each {NAME} that `values` knows. Other braces are the program's own."""
     return re.sub(r"\{(\w+)\}", lambda match: str(values.get(match[1], match[0])), text)
 
 
-def _filled(value: Any, values: Mapping[str, Scalar]) -> Any:
+def _filled(value: Any, values: Mapping[str, object]) -> Any:
     if isinstance(value, dict):
         return {fill_in(key, values): _filled(each, values) for key, each in value.items()}
     if isinstance(value, list):
@@ -82,14 +89,32 @@ def _pattern(pattern: str) -> str:
     return pattern
 
 
+def _user(text: str) -> str:
+    if not re.fullmatch(r"[1-9]\d{0,8}(:\d{1,9})?", text):
+        raise ValueError(
+            f'{text!r} is not a user: write numbers such as "1000" or "1000:1000". Nothing runs as root'
+        )
+    return text
+
+
+def _writable(path: str) -> str:
+    path = str(PurePosixPath(_inside_root(path)))
+    if PurePosixPath(path).parts[1] in OWN_FOLDERS or path.startswith(OVERLAY):
+        raise ValueError(
+            f"{path} is one of sealbench's own folders, of which /tmp is always writable: remove it"
+        )
+    return path
+
+
 def _count_pattern(pattern: str) -> str:
     if re.compile(_pattern(pattern)).groups != 1:
         raise ValueError(f"'{pattern}' must have one group, around the number")
     return pattern
 
 
+Pattern = Annotated[str, AfterValidator(_pattern)]
 CountPattern = Annotated[str, AfterValidator(_count_pattern)]
-Port = Annotated[int, Field(ge=1024, le=65535)]
+Port = Annotated[int, Field(ge=1, le=65535)]
 Name = Annotated[str, matching(r"[A-Za-z0-9][A-Za-z0-9_.-]*", _NOT_A_NAME)]
 RootPath = Annotated[str, AfterValidator(_inside_root)]
 PackageName = Annotated[str, matching(r"[a-z0-9][a-z0-9+.-]+", "{!r} is not the name of a Debian package")]
@@ -97,6 +122,7 @@ Requirement = Annotated[str, AfterValidator(_requirement)]
 Command = Annotated[tuple[str, ...], Field(min_length=1)]
 Variable = Annotated[str, matching(r"[A-Za-z_]\w*", "{!r} is not the name of an environment variable")]
 Environment = dict[Variable, str]
+Writable = dict[Annotated[str, AfterValidator(_writable)], Literal["memory", "disk"]]
 KernelOption = Annotated[
     str,
     matching(r"[A-Za-z0-9_]+(=y)?", "{!r} is not the name of a kernel option, such as IO_URING"),
@@ -122,6 +148,11 @@ def _size_or_table(value: object) -> object:
 class RootSpec(Strict):
     """What goes into a root. Libraries follow the programs that need them."""
 
+    # A container image, a tarball or a folder, in place of Debian's packages.
+    image: Annotated[str, Field(min_length=1)] | None = None
+    image_digest: (
+        Annotated[str, matching(r"sha256:[0-9a-f]{64}", "{!r} is not sha256: and 64 digits")] | None
+    ) = None
     packages: tuple[PackageName, ...] = ()
     # Python packages, for the Python that `packages` brings.
     wheels: tuple[Requirement, ...] = ()
@@ -145,6 +176,17 @@ class RootSpec(Strict):
     ] = Field(default={})
     compile: dict[RootPath, CProgram] = Field(default={})
     programs: dict[RootPath, str] = Field(default={})
+    # Made, empty, where nothing else brings them.
+    folders: tuple[RootPath, ...] = ()
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        others = ("packages", "wheels", "sources", "build_dependencies", "programs")
+        if self.image and (mixed := next((key for key in others if getattr(self, key)), None)):
+            raise ValueError(f"an image's libraries come only from it: add what '{mixed}' names to the image")
+        if self.image_digest and not self.image:
+            raise ValueError("'image_digest' needs an 'image'")
+        return self
 
     def joined(self, other: "RootSpec") -> "RootSpec":
         changes: dict[str, object] = {}
@@ -177,6 +219,13 @@ class _Request(Strict):
 class Probe(_Request):
     """A request with a known reply: HTTP when `path` is given, otherwise raw bytes."""
 
+    method: Method = "GET"
+    headers: Headers = Field(default={})
+    body: Body = ""
+    # Without it, any from 200 to 299.
+    status: Annotated[int, Field(ge=200, le=599)] | None = None
+    # Found somewhere in the body, or in the raw reply.
+    pattern: Pattern | None = None
     # The body must equal this file of the root.
     file: RootPath | None = None
     # The whole body, or the whole raw reply.
@@ -184,9 +233,24 @@ class Probe(_Request):
 
     @model_validator(mode="after")
     def _is_checkable(self) -> Self:
-        if bool(self.file) == bool(self.expect):
-            raise ValueError("give the correct reply as either 'expect' or 'file'")
+        given = sum(map(bool, (self.file, self.expect, self.pattern)))
+        if given > 1 or not (given or self.status):
+            raise ValueError(
+                "give the correct reply as either 'expect' or 'file', or as a 'pattern' or a 'status'"
+            )
+        if self.path is None and (
+            http := sorted(self.model_fields_set & {"method", "headers", "body", "status"})
+        ):
+            raise ValueError(f"'{http[0]}' is for HTTP: give 'path' in place of 'send'")
         return self
+
+    @property
+    def http(self) -> HttpRequest | None:
+        if self.path is None:
+            return None
+        return HttpRequest.model_construct(
+            method=self.method, path=self.path, headers=self.headers, body=self.body
+        )
 
 
 class Counters(_Request):
@@ -231,7 +295,7 @@ class Scenario(Strict):
     # The tool whose report a job prints, as `runner import` names it. None is sealbench's own protocol.
     output: str | None = None
     # Matches the line that completes that report, for a runtime that does not show a program's exit.
-    last_line: Annotated[str, AfterValidator(_pattern)] | None = None
+    last_line: Pattern | None = None
     # How much a job can write to the disk at SCRATCH: a size, in which {NAME} stands for a parameter.
     scratch: str | None = None
     # Keys of RootSpec, added for each point that is run, with {NAME} standing for a parameter.
@@ -271,6 +335,7 @@ class Variant(Strict):
     files: dict[RootPath, str] = Field(default={})
     needs: tuple[Need, ...] = ()
     single_threaded: bool | None = None
+    writable: Writable = Field(default={})
 
 
 class Workload(Strict):
@@ -289,6 +354,15 @@ class Workload(Strict):
     # Added to a server's command in a trial that has a TLS scenario.
     tls_arguments: tuple[str, ...] = ()
     environment: Environment = Field(default={})
+    # UID or UID:GID. By default nobody.
+    user: Annotated[str, BeforeValidator(str), AfterValidator(_user)] | None = None
+    workdir: Annotated[str, AfterValidator(lambda path: path if path == "/" else _inside_root(path))] = "/"
+    # Folders that start with what the root has there, and belong to the user.
+    writable: Writable = Field(default={})
+    # How much it can write to those on the disk.
+    scratch: Annotated[Bytes, Field(ge=1)] = GIB
+    # Run inside the target before its program, and outside its start time.
+    setup: tuple[Command, ...] = ()
     needs: tuple[Need, ...] = ()
     # One thread does its work, so that it is saturated at one CPU however many it has.
     single_threaded: bool = False
@@ -310,16 +384,39 @@ class Workload(Strict):
             if self.server and (scenario.tool == JOB_TOOL or scenario.command):
                 raise ValueError(f"scenarios.{name}: a server's scenario takes a 'tool' and no 'command'")
             if self.server and (scenario.output or scenario.scratch):
-                raise ValueError(f"scenarios.{name}: 'output' and 'scratch' are for a job, not a server")
+                raise ValueError(
+                    f"scenarios.{name}: 'output' and 'scratch' are for a job: a server has 'writable'"
+                )
             if not self.server and not (scenario.command or self.command):
                 raise ValueError(f"scenarios.{name}: a job needs a 'command' (a server needs [server])")
         return self
 
     @property
     def all_needs(self) -> tuple[Need, ...]:
-        return (*self.needs, "links") if self.root.whole else self.needs
+        implied: dict[Need, object] = {
+            "links": self.root.whole,
+            "disk": self.uses_disk,
+            "setup": self.setup,
+            "workdir": self.workdir != "/",
+        }
+        return (*self.needs, *(need for need, holds in implied.items() if holds))
 
-    def with_roots_of(self, points: Iterable[tuple[Scenario, Mapping[str, Scalar]]]) -> "Workload":
+    @property
+    def uses_disk(self) -> bool:
+        return "disk" in self.writable.values()
+
+    @property
+    def ids(self) -> tuple[int, int]:
+        """Of its user and its group."""
+        user, _, group = (self.user or str(NOBODY)).partition(":")
+        return int(user), int(group or user)
+
+    @property
+    def complete_root(self) -> RootSpec:
+        folders = [*self.writable, *([self.workdir] if self.workdir != "/" else [])]
+        return self.root.joined(RootSpec(folders=tuple(folders)))
+
+    def with_roots_of(self, points: Iterable[tuple[Scenario, Mapping[str, object]]]) -> "Workload":
         """This workload with what these scenarios, at these parameters, add to its root."""
         root = self.root
         for scenario, parameters in points:
@@ -338,6 +435,7 @@ class Workload(Strict):
                 "environment": self.environment | variant.environment,
                 "needs": self.needs + variant.needs,
                 "single_threaded": single_threaded,
+                "writable": self.writable | variant.writable,
                 "root": self.root.model_copy(update={"files": self.root.files | variant.files}),
             }
         )

@@ -46,7 +46,7 @@ class Selection:
 
 def workload_rootfs(builder: Builder, plan: Plan, workload: Workload) -> Rootfs:
     builder = builder.with_suite(plan.suite_of(workload.name))
-    return build_rootfs(builder, workload.root, workload.folder, workload.name)
+    return build_rootfs(builder, workload.complete_root, workload.folder, workload.name)
 
 
 @dataclass
@@ -90,6 +90,8 @@ class Availability:
         if not cell.runtime.inspects_root:
             return None
         root = self.root(cell.workload)
+        if root.entry.manifest.has_links and (lack := unmet_need(cell.runtime.lacks, ["links"])):
+            return f"{lack}: name the image's files that it needs in root.keep"
         return next(filter(None, (cell.runtime.obstacle(root, each) for each in cell.programs)), None)
 
     def step_obstacle(self, step: Step, runtime: Runtime) -> str | None:
@@ -99,7 +101,14 @@ class Availability:
         return unmet_need(runtime.lacks, step.scenario.all_needs) or self.tool_obstacle(step)
 
     def tool_obstacle(self, step: Step) -> str | None:
-        return tool_obstacle(step.tool.name, self.builder.settings) if step.tool else None
+        return tool_obstacle(step.tool.key, self.builder.settings) if step.tool else None
+
+    def secret_obstacle(self, cell: Cell) -> str | None:
+        try:
+            _ = cell.secrets
+        except SealbenchError as error:
+            return str(error)
+        return None
 
     def left_out(self, cells: Sequence[Cell]) -> dict[Target, str]:
         if not self.plan.skip_absent_tees:
@@ -121,6 +130,7 @@ class Availability:
                 self.workload_obstacle(cell.workload, runtime)
                 or self.target_obstacle(runtime)
                 or self.route_obstacle(cell)
+                or self.secret_obstacle(replace(cell, steps=steps))
                 or (None if steps else next(iter(lost.values())))
                 or next(filter(None, map(runtime.refusal, replace(cell, steps=steps).programs)), None)
                 or (self.root_obstacle(replace(cell, steps=steps)) if inspect_roots else None)
@@ -145,6 +155,9 @@ class Buildability(Availability):
         return None
 
     def tool_obstacle(self, step: Step) -> str | None:
+        return None
+
+    def secret_obstacle(self, cell: Cell) -> str | None:
         return None
 
     def left_out(self, cells: Sequence[Cell]) -> dict[Target, str]:

@@ -8,6 +8,7 @@ from itertools import product
 from sealbench.hosts import Host
 from sealbench.model.catalog import load_workload, workload_folders
 from sealbench.model.errors import SealbenchError, unknown
+from sealbench.model.http import secrets_in
 from sealbench.model.plan import MAX_RUNS, MAX_TRIALS, Plan
 from sealbench.model.quantities import MIB, format_size
 from sealbench.model.settings import Settings
@@ -51,6 +52,12 @@ class Cell:
         return any(step.uses_tls for step in self.steps)
 
     @property
+    def secrets(self) -> set[str]:
+        """The values that its headers take from the environment."""
+        loads = [step.tool_parameters for step in self.steps if step.tool]
+        return set(secrets_in([self.workload.server, *(step.scenario.probe for step in self.steps), *loads]))
+
+    @property
     def _size(self) -> dict[str, Scalar]:
         return {"vcpus": self.vcpus, "memory_mib": self.memory // MIB}
 
@@ -78,7 +85,8 @@ class Cell:
             self.vcpus,
             self.memory,
             uses_overlay=self.uses_tls,
-            scratch=step.scratch_bytes,
+            scratch=step.scratch_bytes + (self.workload.scratch if self.workload.uses_disk else 0),
+            setup=tuple(tuple(fill_in(word, values) for word in each) for each in self.workload.setup),
         )
 
     @property
@@ -175,4 +183,4 @@ def with_controls(cells: Sequence[Cell]) -> list[Cell]:
 
 
 def tools_of(cells: Iterable[Cell]) -> set[str]:
-    return {step.tool.name for cell in cells for step in cell.steps if step.tool}
+    return {step.tool.key for cell in cells for step in cell.steps if step.tool}

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
-from typing import Any
+from typing import Any, TypeGuard
 from urllib.parse import quote
 
 from sealbench.model.catalog import WORKLOAD_FILE
@@ -15,7 +15,7 @@ from sealbench.model.plan import MAX_STEPS, Plan
 from sealbench.model.quantities import parse_size
 from sealbench.model.trial import Scalar
 from sealbench.model.workload import JOB_TOOL, Grid, Scenario, Workload, fill_in
-from sealbench.tools import FORMATS, TOOLS
+from sealbench.tools import FORMATS, find_tool
 from sealbench.tools.base import Tool, ToolParameters
 
 _LOAD_KEYS = ("rate", "connections")
@@ -28,21 +28,20 @@ class Step:
 
     name: str
     scenario: Scenario
-    parameters: Mapping[str, Scalar]
+    # A job's are scalars.
+    parameters: Mapping[str, Any]
     # The parameters whose values the grid varies.
     axes: tuple[str, ...] = ()
     # Seconds of rest before it.
     pause: float = 0.0
-
-    @cached_property
-    def tool(self) -> Tool[Any] | None:
-        """None for a job."""
-        return TOOLS.get(self.scenario.tool)
+    # None for a job.
+    tool: Tool[Any] | None = None
 
     @cached_property
     def tool_parameters(self) -> ToolParameters:
         """A server's, with the tool's defaults."""
-        parameters: ToolParameters = TOOLS[self.scenario.tool].resolve(self.parameters, self.name)
+        assert self.tool
+        parameters: ToolParameters = self.tool.resolve(self.parameters, self.name)
         return parameters
 
     @property
@@ -97,13 +96,11 @@ def expand_steps(workload: Workload, plan: Plan, where: str) -> list[Step]:
         scenario = workload.scenarios[name]
         grid = scenario.parameters | overrides[name]
         if plan.quick:
-            grid = {
-                key: value[0] if isinstance(value, list) and value else value for key, value in grid.items()
-            }
+            grid = {key: value[0] if _is_axis(value) and value else value for key, value in grid.items()}
             grid |= _quick_parameters(workload, scenario)
         source = where if overrides[name] else str(workload.folder / WORKLOAD_FILE)
         place = f"{source}: scenario {workload.name}/{name}"
-        points = list(_points(name, scenario, grid, place))
+        points = list(_points(name, scenario, _tool(workload, scenario), grid, place))
         if any(step.uses_tls for step in points) and not (workload.server and workload.server.tls_port):
             raise SealbenchError(
                 f"{place}: {workload.name} does not offer TLS",
@@ -116,11 +113,16 @@ def expand_steps(workload: Workload, plan: Plan, where: str) -> list[Step]:
 def _accepted(workload: Workload, scenario: Scenario) -> set[str]:
     if scenario.output and scenario.output not in FORMATS:
         raise unknown("output", scenario.output, FORMATS, str(workload.folder / WORKLOAD_FILE))
-    if scenario.tool == JOB_TOOL:
-        return set(scenario.parameters)
-    if scenario.tool not in TOOLS:
-        raise unknown("tool", scenario.tool, TOOLS, str(workload.folder / WORKLOAD_FILE))
-    return set(TOOLS[scenario.tool].parameters.model_fields)
+    tool = _tool(workload, scenario)
+    return set(tool.parameters.model_fields if tool else scenario.parameters)
+
+
+def _tool(workload: Workload, scenario: Scenario) -> Tool[Any] | None:
+    return None if scenario.tool == JOB_TOOL else find_tool(scenario.tool, workload.folder)
+
+
+def _is_axis(value: object) -> TypeGuard[list[Scalar]]:
+    return isinstance(value, list) and all(isinstance(each, Scalar) for each in value)
 
 
 def _quick_parameters(workload: Workload, scenario: Scenario) -> dict[str, Scalar]:
@@ -136,11 +138,17 @@ def _overrides(workload: Workload, plan: Plan, where: str) -> dict[str, Grid]:
     accepted = {name: _accepted(workload, scenario) for name, scenario in workload.scenarios.items()}
     table = plan.parameters.get(workload.name, {})
     place = f"{where}.{workload.name}"
-    shared = {key: value for key, value in table.items() if not isinstance(value, dict)}
+    every = set[str]().union(*accepted.values())
+    # A table is a scenario's, unless it is a parameter's value, as `headers` is.
+    shared = {
+        key: value
+        for key, value in table.items()
+        if not isinstance(value, dict) or key in every - accepted.keys()
+    }
     for key, value in table.items():
-        if not isinstance(value, dict):
-            if not any(key in keys for keys in accepted.values()):
-                raise unknown("parameter", key, set[str]().union(*accepted.values()), place)
+        if key in shared or not isinstance(value, dict):
+            if key not in every:
+                raise unknown("parameter", key, every, place)
         elif key not in accepted:
             raise unknown("scenario", key, accepted, place)
         elif strange := value.keys() - accepted[key]:
@@ -150,22 +158,20 @@ def _overrides(workload: Workload, plan: Plan, where: str) -> dict[str, Grid]:
         own = table.get(name)
         # A search chooses its own rates, and a scenario with rates of its own is no search.
         rivals = {_RIVALS[key] for key in workload.scenarios[name].parameters if key in _RIVALS}
-        given = {key: value for key, value in shared.items() if key in keys - rivals} | (
-            own if isinstance(own, dict) else {}
-        )
-        overrides[name] = {key: _grid_value(value, f"{place}: '{key}'") for key, value in given.items()}
+        given = {key: value for key, value in shared.items() if key in keys - rivals}
+        overrides[name] = given | (own if isinstance(own, dict) else {})
     return overrides
 
 
-def _grid_value(value: Any, place: str) -> Any:
-    if not all(isinstance(each, Scalar) for each in (value if isinstance(value, list) else [value])):
-        raise SealbenchError(f"{place} must be a number, a string, or a list of them")
-    return value
-
-
-def _points(name: str, scenario: Scenario, grid: Grid, where: str) -> Iterator[Step]:
-    axes = {key: list(dict.fromkeys(value)) for key, value in grid.items() if isinstance(value, list)}
-    fixed = {key: value for key, value in grid.items() if not isinstance(value, list)}
+def _points(name: str, scenario: Scenario, tool: Tool[Any] | None, grid: Grid, where: str) -> Iterator[Step]:
+    axes: dict[str, list[Scalar]] = {
+        key: list(dict.fromkeys(value)) for key, value in grid.items() if _is_axis(value)
+    }
+    fixed = {key: value for key, value in grid.items() if key not in axes}
+    if not tool and (
+        odd := next((key for key, value in fixed.items() if not isinstance(value, Scalar)), None)
+    ):
+        raise SealbenchError(f"{where}: '{odd}' must be a number, a string, or a list of them")
     # A curve climbs, since it ends where the server stops answering.
     for key in _LOAD_KEYS:
         if key in axes and all(isinstance(value, int) for value in axes[key]):
@@ -176,7 +182,7 @@ def _points(name: str, scenario: Scenario, grid: Grid, where: str) -> Iterator[S
     for values in product(*axes.values()):
         point = dict(zip(axes, values, strict=True))
         suffix = "".join(f"/{key}={quote(str(value), safe=' :<=>')}" for key, value in point.items())
-        step = Step(name + suffix, scenario, fixed | point, tuple(axes))
+        step = Step(name + suffix, scenario, fixed | point, tuple(axes), tool=tool)
         if step.tool:
             step.tool.resolve(step.parameters, where)
         yield step

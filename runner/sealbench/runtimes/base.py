@@ -42,6 +42,7 @@ class Program:
     uses_overlay: bool = False
     # Bytes that it can write to its scratch disk, if it has one.
     scratch: int = 0
+    setup: tuple[tuple[str, ...], ...] = ()
 
 
 @dataclass(frozen=True)

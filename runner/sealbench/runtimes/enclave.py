@@ -27,6 +27,7 @@ TRANSITIONS = ("enclave_entries", "enclave_exits", "enclave_async_exits")
 ENCLAVES_LACK: dict[Need, str] = {
     "links": "an enclave's rootfs has no links",
     "disk": "an enclave gets no scratch disk",
+    "setup": "an enclave runs one command",
     "icmp": "the host's kernel would answer in the enclave's place",
 }
 

@@ -15,6 +15,7 @@ from sealbench.runtimes.counter import Counter
 from sealbench.tee.evidence import Evidence
 
 BOOT_PHASES = ("boot_qemu", "boot_firmware", "boot_kernel", "boot_workload")
+SETUP_BEGINS, SETUP_ENDS = "@sealbench setup begins", "@sealbench setup ends"
 
 
 @dataclass
@@ -61,6 +62,8 @@ class Instance(ABC):
     waits_for_launch = False
     # CPU time that went into booting before the program itself was started.
     cpu_seconds_before_program = 0.0
+    # How long it took to set its scratch disk up.
+    seconds_formatting = 0.0
 
     def __init__(self, host: Host, process: Process) -> None:
         self.host = host
@@ -82,6 +85,11 @@ class Instance(ABC):
 
     def launch(self) -> None:  # noqa: B027
         """Start the program, where the runtime can do that apart from the boot."""
+
+    @property
+    def seconds_in_setup(self) -> float:
+        begins, ends = self.console.find(SETUP_BEGINS), self.console.find(SETUP_ENDS)
+        return ends.at - begins.at if begins and ends else 0.0
 
     def boot_phases(self, ready_at: float) -> dict[str, float]:
         """Seconds by phase, which add up to the time from `started`. Empty where none can be told apart."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from sealbench.hosts import Shell
 from sealbench.hosts.console import Console
 from sealbench.hosts.usage import Usage
+from sealbench.runtimes.base import Program
 
 LAUNCH = "launch"
 EXIT_LINE = r"@sealbench exit (\d+) (\d+\.\d+) (\d+)"
@@ -34,15 +35,29 @@ def launch_argv(
     overlay: str | None = None,
     scratch: str | None = None,
     memory: int | None = None,
+    state: Sequence[str] = (),
 ) -> list[str]:
     options = {"root": root, "overlay": overlay, "scratch": scratch, "memory": memory}
     return [
         launcher,
         *(f"--{name}={value}" for name, value in options.items() if value),
+        *state,
         *(f"--env={name}={value}" for name, value in environment.items()),
         "--",
         *command,
     ]
+
+
+def state_options(program: Program) -> list[str]:
+    """Its user, its folders and its setup."""
+    workload = program.workload
+    options = ["--user={}:{}".format(*workload.ids)] if workload.user else []
+    options += [f"--workdir={workload.workdir}"] if workload.workdir != "/" else []
+    for path, place in sorted(workload.writable.items()):
+        options.append(f"--on-disk={path}" if place == "disk" else f"--in-memory={path}")
+    for command in program.setup:
+        options += [*(f"--setup={word}" for word in command), "--end-of-setup"]
+    return options
 
 
 def read_exit(text: str) -> Exit | None:

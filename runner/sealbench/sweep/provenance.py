@@ -22,7 +22,7 @@ def provenance(
     programs: dict[str, JsonValue] = {}
     images: dict[str, JsonValue] = {}
     for client in clients:
-        programs |= {name: tool.version for name, tool in client.tools.items()}
+        programs |= {tool.name: tool.version for tool in client.tools.values()}
         programs |= {name + _where(client.host.name): version for name, version in client.programs().items()}
         images |= {"client" + _where(client.host.name): client.image.digest} if client.image else {}
     roots: dict[str, JsonValue] = {}
@@ -37,6 +37,7 @@ def provenance(
             "packages": {
                 name: packages[name]["version"] for name in cell.workload.root.packages if name in packages
             },
+            **({"image": image} if (image := each.root.entry.manifest.image_digest) else {}),
             "compiler": (each.root.entry.manifest.toolchain or {}).get("compiler"),
         }
         descriptions[cell.workload.name] = _description_digest(plan, cell.workload)

@@ -93,6 +93,11 @@ def _pin_vhost(machine: Machine, cores: Cores) -> list[int]:
     return workers
 
 
+def _place_of(tool: ToolRootfs) -> str:
+    """In the client VM. Two workloads may each have a tool of the same name."""
+    return f"/tools/{tool.name}-{tool.root.digest[-8:]}"
+
+
 class Client:
     def __init__(
         self, server_host: Host, builder: Builder, options: ClientPlan, tools: Iterable[str]
@@ -106,7 +111,7 @@ class Client:
         self.image: Entry | None = None
         self.emulated = self.vhost = False
         if self.kind == "vm" and self.tools:
-            roots = {f"/tools/{name}": tool.root for name, tool in self.tools.items()}
+            roots = {_place_of(tool): tool.root for tool in self.tools.values()}
             self.image = initramfs_image(builder, debian_kernel(builder), roots, "the client VM")
             self._platform = PlatformChoice(self.host, builder.settings).platform()
             self.emulated = self._platform.accelerator == "tcg"
@@ -195,7 +200,7 @@ class Client:
                 f"the client VM did not start: {error.message}\n{machine.process.console.ending()}",
                 "raise client.memory in the plan, or use --client host",
             ) from None
-        roots = {name: f"/tools/{name}" for name in self.tools}
+        roots = {key: _place_of(tool) for key, tool in self.tools.items()}
         return _Running(agent, [], LAUNCHER, roots, machine, link, tuple(machine.vcpu_threads()))
 
     def _settle_on_host(self, network: Network) -> _Running:

@@ -1,7 +1,8 @@
-"""The load tools' roots, as clients/NAME/client.toml describes them."""
+"""The load tools' roots, as clients/NAME/client.toml or the user's own file describes them."""
 
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 from sealbench.build.builder import Builder
 from sealbench.build.rootfs import Rootfs, build_rootfs
@@ -23,29 +24,45 @@ class ClientSpec(Strict):
 
 @dataclass(frozen=True)
 class ToolRootfs:
+    name: str
     root: Rootfs
     version: str
 
 
 @cache
-def client_spec(tool: str) -> ClientSpec:
+def _described(tool: str) -> tuple[ClientSpec, Path]:
+    """With the folder that its files are in. `tool` is a tool's key."""
+    if (file := Path(tool)).is_absolute():
+        from sealbench.tools.own_spec import own_tool_spec
+
+        own = own_tool_spec(file)
+        return ClientSpec.model_construct(program=own.command[0], root=own.root), file.parent
     file = _CLIENTS / tool / "client.toml"
-    return validate(ClientSpec, read_toml(file), str(file))
+    return validate(ClientSpec, read_toml(file), str(file)), file.parent
 
 
 def tool_obstacle(tool: str, settings: Settings) -> str | None:
-    spec = client_spec(tool)
+    spec, folder = _described(tool)
     try:
         for name in spec.root.programs.values():
-            find_supplied(name, _CLIENTS / tool, settings)
+            find_supplied(name, folder, settings)
     except SealbenchError as error:
         return f"{error.message}: {spec.remedy or error.hint}"
     return None
 
 
 def tool_rootfs(builder: Builder, tool: str) -> ToolRootfs:
-    spec = client_spec(tool)
-    root = build_rootfs(builder, spec.root, _CLIENTS / tool, tool)
-    if supplied := root.entry.manifest.supplied.get(spec.program):
-        return ToolRootfs(root, supplied["digest"][:19])
-    return ToolRootfs(root, root.entry.packages[spec.root.packages[0]]["version"])
+    (spec, folder), name = _described(tool), Path(tool).name.removesuffix(".toml")
+    root = build_rootfs(builder, spec.root, folder, name)
+    manifest = root.entry.manifest
+    if not root.file(spec.program).is_file():
+        raise SealbenchError(
+            f"{tool}: its root has no {spec.program}",
+            "give the program's whole path, and name it in root.keep",
+        )
+    if supplied := manifest.supplied.get(spec.program):
+        return ToolRootfs(name, root, supplied["digest"][:19])
+    package = manifest.packages.get(next(iter(spec.root.packages), ""))
+    return ToolRootfs(
+        name, root, package["version"] if package else (manifest.image_digest or root.digest)[:19]
+    )

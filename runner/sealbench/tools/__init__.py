@@ -5,8 +5,11 @@ A module's `TOOL` runs it against a server, and its `FORMAT` reads its output. I
 
 from collections.abc import Iterator, Mapping
 from importlib import import_module
+from pathlib import Path
 from typing import Any, TypeVar
 
+from sealbench.model.catalog import WORKLOAD_FILE
+from sealbench.model.errors import unknown
 from sealbench.tools.base import Format, Tool
 
 REGISTRY = {
@@ -16,6 +19,7 @@ REGISTRY = {
     "mbw": "sealbench.tools.mbw",
     "memtier_benchmark": "sealbench.tools.memtier",
     "npb": "sealbench.tools.npb",
+    "pgbench": "sealbench.tools.pgbench",
     "ping": "sealbench.tools.ping",
     "pyperformance": "sealbench.tools.pyperformance",
     "redis-benchmark": "sealbench.tools.redis_benchmark",
@@ -48,3 +52,19 @@ class _Parts(Mapping[str, Part]):
 
 TOOLS = _Parts[Tool[Any]]("TOOL")
 FORMATS = _Parts[Format]("FORMAT")
+
+
+def own_tool_files(folder: Path) -> dict[str, Path]:
+    """The load tools that a workload's folder may describe, by name."""
+    return {file.stem: file for file in folder.glob("*.toml") if file.name != WORKLOAD_FILE}
+
+
+def find_tool(name: str, folder: Path) -> Tool[Any]:
+    """A built-in one; or else the one in the workload's `folder`."""
+    if name in TOOLS:
+        return TOOLS[name]
+    if name not in (files := own_tool_files(folder)):
+        raise unknown("tool", name, [*TOOLS, *files], str(folder / WORKLOAD_FILE))
+    from sealbench.tools.own import own_tool
+
+    return own_tool(files[name])

@@ -1,9 +1,10 @@
 """The contract that every load tool meets: command, parse, check."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Generic, Protocol, Self, TypeVar
+from typing import Generic, Protocol, Self, TypeVar
 
 from sealbench.hosts import Completed
 from sealbench.model.documents import Strict, validate
@@ -50,6 +51,11 @@ class ToolParameters(Strict):
     def spread_over(self, cpus: int) -> dict[str, int]:
         """The parameters that share the same load among about that many workers."""
         return {}
+
+    def for_record(self) -> dict[str, Scalar]:
+        """A table is stored as JSON. A header from the environment shows only its variable's name."""
+        values = self.model_dump(mode="json", exclude_none=True)
+        return {key: each if isinstance(each, Scalar) else json.dumps(each) for key, each in values.items()}
 
     def on_cpus(self, cpus: int) -> Self:
         return self if self.is_sized else self.model_copy(update=self.spread_over(cpus))
@@ -151,10 +157,15 @@ class Format:
 class Tool(ABC, Generic[Parameters]):
     """A load generator. Its root is described by clients/NAME/client.toml."""
 
-    name: ClassVar[str]
+    name: str
     parameters: type[Parameters]
 
-    def resolve(self, given: Mapping[str, Scalar], where: str) -> Parameters:
+    @property
+    def key(self) -> str:
+        """Tells it from every other tool of a sweep, and leads to its root."""
+        return self.name
+
+    def resolve(self, given: Mapping[str, object], where: str) -> Parameters:
         """Check a scenario's parameters and add the defaults."""
         return validate(self.parameters, given, where)
 

@@ -10,7 +10,6 @@ from typing import Annotated, ClassVar, Self, TypeVar
 from pydantic import AfterValidator, model_validator
 
 from sealbench.hosts import Completed
-from sealbench.model.documents import matching
 from sealbench.model.errors import TrialError
 from sealbench.model.quantities import Count, Seconds
 from sealbench.model.trial import Measurement
@@ -26,7 +25,6 @@ CLOCK_TOLERANCE = 0.1
 LARGEST_HEADER_BYTES = 4096
 PILOT_SECONDS = 1.0
 _MOST_THREADS = 1024
-_URL_PATH = matching(r"/[!-~]*", "{!r} is not a URL's path: begin with '/', and percent-encode spaces")
 
 
 def _whole(seconds: float) -> float:
@@ -107,25 +105,6 @@ class PacedParameters(LoadParameters):
         return max(1, round(wanted))
 
 
-class HttpParameters(LoadParameters):
-    path: Annotated[str, _URL_PATH] = "/"
-    timeout: WholeSeconds = 10.0
-
-    def request_timeout(self, endpoint: Endpoint) -> int:
-        return math.ceil(endpoint.patience(self.timeout))
-
-    def url(self, endpoint: Endpoint) -> str:
-        return f"{'https' if self.tls else 'http'}://{endpoint.address}:{endpoint.port}{self.path}"
-
-
-class OpenLoopParameters(HttpParameters, PacedParameters):
-    @model_validator(mode="after")
-    def _has_an_aim(self) -> Self:
-        if not self.rate and not self.limit:
-            raise ValueError("this tool needs a 'rate' in requests a second, or a 'limit' to search under")
-        return self
-
-
 Load = TypeVar("Load", bound=LoadParameters)
 
 
@@ -134,6 +113,7 @@ class CheckedTool(Tool[Parameters]):
 
     # Lines of standard error that a healthy run prints.
     chatter: ClassVar[re.Pattern[str] | None] = None
+    heeds_standard_error: ClassVar[bool] = True
 
     def only_reading(self, done: Completed, read: Callable[[str], list[Run]]) -> Reading:
         """The run as `runner import` would check its output, and the tool's complaints besides."""
@@ -161,7 +141,7 @@ class CheckedTool(Tool[Parameters]):
             ending = f"exited with {done.status}"
             # wrk prints its errors on standard output.
             said = said or done.text.strip().rpartition("\n")[2].rpartition("\r")[2][:200]
-        elif said:
+        elif said and self.heeds_standard_error:
             ending = "reported errors"
         else:
             return

@@ -13,13 +13,14 @@ from sealbench.model.errors import HostError, TrialError
 from sealbench.plan.cells import Cell
 from sealbench.runtimes import proxy
 from sealbench.runtimes.base import Placement, Program
-from sealbench.runtimes.instance import Instance
+from sealbench.runtimes.instance import SETUP_ENDS, Instance
 from sealbench.runtimes.staging import start_folder
 from sealbench.testbed.testbed import Testbed
 from sealbench.trial.record import Record
 
 # Shares no factor with the number of ports, so that the guests of a trial never meet on one.
 _PORT_STRIDE = 7
+_HEALTH_INTERVAL = 0.5
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,9 @@ class Attempt:
                     record.findings.problems += [f"{each.name}: {problem}" for problem in problems]
             except (HostError, TrialError) as error:
                 cause = instance.diagnose() or str(error)
-                ending = instance.console.ending()
+                ending, first = instance.console.ending(), instance.console.first_error()
+                if first and first not in ending:
+                    cause += f"; its first error is {first!r}"
                 raise TrialError(f"{cause}; its console ends:\n{ending}" if ending else cause) from None
 
     def _boot_together(self, instance: Instance) -> None:
@@ -116,3 +119,15 @@ class Attempt:
         for each in self.neighbours:
             each.instance.launch()
         instance.launch()
+        if self.cell.workload.setup:
+            for started in (*(neighbour.instance for neighbour in self.neighbours), instance):
+                self._wait_for_setup(started)
+
+    def _wait_for_setup(self, instance: Instance) -> None:
+        """Nothing may be asked before then: a setup command may run a server of its own."""
+        deadline = (instance.shell or instance.host).deadline(self.testbed.start_timeout)
+        while not instance.console.wait_for(SETUP_ENDS, _HEALTH_INTERVAL):
+            if (failure := instance.failure()) and not instance.console.find(SETUP_ENDS):
+                raise TrialError(f"a setup command failed: {failure}")
+            if deadline.passed():
+                raise TrialError("the setup commands did not end in time", "raise start_timeout in the plan")

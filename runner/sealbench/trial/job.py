@@ -43,6 +43,8 @@ def _run_step(attempt: Attempt, step: Step, image: Image, prefix: str) -> None:
             # Where it can, perf attaches before the job begins.
             window = counting.enter_context(prepared) if instance.waits_for_launch else None
             attempt.launch(instance)
+            if attempt.cell.workload.setup:
+                instance.cpu_seconds_before_program = instance.usage().cpu_seconds
             launched = time.monotonic()
             begin = _begin(instance, step, attempt.testbed.plan.start_timeout)
             window = window or counting.enter_context(prepared)

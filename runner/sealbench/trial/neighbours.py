@@ -89,13 +89,13 @@ class NeighbourLoad:
         self._attempt.record.keep_run(f"{self._label}.{neighbour.name}.{step}", done)
 
     def _step(self, neighbour: Neighbour, step: str, invocation: Invocation) -> Completed:
-        done = self._attempt.testbed.client.run(self._tool.name, invocation).done
+        done = self._attempt.testbed.client.run(self._tool.key, invocation).done
         self._keep(neighbour, step, done)
         return done
 
     def _measure(self, neighbour: Neighbour, invocation: Invocation) -> NeighbourRun:
         began = time.monotonic()
-        ran = self._attempt.testbed.client.run(self._tool.name, invocation)
+        ran = self._attempt.testbed.client.run(self._tool.key, invocation)
         ended = time.monotonic()
         self._keep(neighbour, "measure", ran.done)
         reading = self._tool.check_run(ran.done, self._at(neighbour), self._parameters)

@@ -10,35 +10,41 @@ from typing import Any
 from sealbench.build.rootfs import Rootfs
 from sealbench.hosts.network import Namespace
 from sealbench.model.errors import HostError, SealbenchError, TrialError
+from sealbench.model.http import HttpRequest
 from sealbench.model.workload import Probe, Server
-from sealbench.runtimes.instance import Instance
+from sealbench.runtimes.instance import SETUP_ENDS, Instance
 from sealbench.trial.idle import IdleWatch
 
 _NOT_LISTENING = 3
 _REPLY_SECONDS = 20.0
 # A wrong reply that does not say that the server is starting is most likely a mistake in its files.
 _WRONG_REPLY_GRACE = 3.0
-_STILL_STARTING = re.compile(rb"\A(?:HTTP/\S+ (?:5..|408|425|429)|-(?:LOADING|BUSY|TRYAGAIN|\w+DOWN)|\Z)")
+_STILL_STARTING = re.compile(
+    rb"\A(?:HTTP/\S+ (?:5..|408|425|429)|-(?:LOADING|BUSY|TRYAGAIN|\w+DOWN)|E.*C57P03|\Z)", re.DOTALL
+)
 _RETRY_SECONDS = 0.05
 _HEADER_ROOM = 1 << 16
 _LARGEST_REPLY = 1 << 30
+_LARGEST_VARYING_REPLY = 1 << 26
 
 
 class SilenceError(TrialError):
     """The server has ended or does not answer, as opposed to answering wrongly."""
 
 
-def http_request(path: str) -> bytes:
-    return f"GET {path} HTTP/1.1\r\nHost: sealbench\r\nConnection: close\r\n\r\n".encode()
+def http_request(request: HttpRequest) -> bytes:
+    return request.encoded({"Host": "sealbench", "Connection": "close"})
 
 
 @dataclass(frozen=True)
 class ProbeRequest:
     request: bytes
-    # The whole body for HTTP, otherwise the whole reply.
-    answer: bytes
+    # The whole body for HTTP, otherwise the whole reply. None where it varies.
+    answer: bytes | None
     # None for a raw request.
-    path: str | None = None
+    http: HttpRequest | None = None
+    status: int | None = None
+    pattern: str | None = None
     # What the server prints before it is asked. Without a request, that is all there is to know.
     ready: str | None = None
 
@@ -52,24 +58,38 @@ class ProbeRequest:
     def of(cls, probe: Probe, root: Rootfs) -> "ProbeRequest":
         if probe.file and not root.file(probe.file).is_file():
             raise SealbenchError(f"the probe's file {probe.file} is not in the rootfs", "fix workload.toml")
-        answer = root.file(probe.file).read_bytes() if probe.file else (probe.expect or "").encode()
-        if probe.path is None:
-            return cls((probe.send or "").encode(), answer)
-        return cls(http_request(probe.path), answer, probe.path)
+        answer = (
+            root.file(probe.file).read_bytes()
+            if probe.file
+            else probe.expect.encode()
+            if probe.expect
+            else None
+        )
+        request = http_request(probe.http) if probe.http else (probe.send or "").encode()
+        return cls(request, answer, probe.http, probe.status, probe.pattern)
+
+    @property
+    def room(self) -> int:
+        """How much of a reply is worth reading."""
+        if self.answer is None:
+            return _LARGEST_VARYING_REPLY
+        return 2 * len(self.answer) + _HEADER_ROOM if self.http else len(self.answer)
 
     def fault(self, reply: bytes) -> str | None:
         if not reply:
             return "the server accepted the connection and sent nothing"
-        if self.path is not None:
+        if self.http:
             try:
-                reply = _http_body(reply)
+                reply = _http_body(reply, self.status)
             except TrialError as error:
                 return error.message
-        if reply == self.answer:
+        if self.pattern and not re.search(self.pattern, reply.decode(errors="replace")):
+            return f"the server's reply is wrong: nothing matches {self.pattern!r} in {reply[:80]!r}"
+        if self.answer in (None, reply):
             return None
         return (
             f"the server's reply is wrong: {len(reply)} bytes {reply[:40]!r}, "
-            f"not {len(self.answer)} bytes {self.answer[:40]!r}"
+            f"not {len(self.answer or b'')} bytes {(self.answer or b'')[:40]!r}"
         )
 
 
@@ -83,7 +103,7 @@ class _Recorded:
         return io.BytesIO(self.data)
 
 
-def _http_body(reply: bytes) -> bytes:
+def _http_body(reply: bytes, status: int | None = None) -> bytes:
     recorded: Any = _Recorded(reply)
     response = http.client.HTTPResponse(recorded)
     try:
@@ -91,9 +111,22 @@ def _http_body(reply: bytes) -> bytes:
         body = response.read()
     except http.client.HTTPException as error:
         raise TrialError(f"the server's reply is not whole HTTP ({error!r})") from None
-    if not http.client.OK <= response.status < http.client.MULTIPLE_CHOICES:
-        raise TrialError(f"the server answered with status {response.status}")
+    if response.status not in ([status] if status else range(http.client.OK, http.client.MULTIPLE_CHOICES)):
+        raise TrialError(
+            f"the server answered with status {response.status}" + (f", not {status}" if status else "")
+        )
     return body
+
+
+def _has_printed(instance: Instance, text: str) -> bool:
+    """Waits a moment for it. What a setup command printed does not count."""
+    console = instance.console
+    if not console.wait_for(re.escape(text), 0.25):
+        return False
+    if text in console.text().rpartition(SETUP_ENDS)[2]:
+        return True
+    time.sleep(_RETRY_SECONDS)
+    return False
 
 
 @dataclass(frozen=True)
@@ -106,12 +139,21 @@ class Prober:
     port: int
 
     def exchange(
-        self, request: bytes, reply_bytes: int, connect_seconds: float = _REPLY_SECONDS
+        self, request: bytes, reply_bytes: int, connect_seconds: float = _REPLY_SECONDS, *, last: bool = False
     ) -> bytes | None:
-        """Up to `reply_bytes` of the reply, or None when nothing accepts the connection."""
+        """Up to `reply_bytes` of the reply, or None when nothing accepts the connection.
+
+        With `last`, the server is told that no more will come, so that it closes after its reply.
+        """
         patience = self.switch.host.patience
         limits = (self.port, patience(connect_seconds), patience(_REPLY_SECONDS), reply_bytes)
-        argv = [*self.switch.enter, self.program, self.address, *map(str, limits)]
+        argv = [
+            *self.switch.enter,
+            self.program,
+            self.address,
+            *map(str, limits),
+            *(["last"] if last else []),
+        ]
         done = self.switch.host.run(argv, stdin=request, timeout=connect_seconds + 2 * _REPLY_SECONDS)
         if done.status == _NOT_LISTENING:
             return None
@@ -120,8 +162,8 @@ class Prober:
         return done.stdout
 
     def _ask(self, question: ProbeRequest, connect_seconds: float) -> bytes | None:
-        room = 2 * len(question.answer) + _HEADER_ROOM if question.path else len(question.answer)
-        return self.exchange(question.request, room, connect_seconds)
+        has_no_end = question.answer is None and not question.http
+        return self.exchange(question.request, question.room, connect_seconds, last=has_no_end)
 
     def _ask_patiently(self, question: ProbeRequest) -> bytes | None:
         """Silence counts only if the host has not become slower meanwhile."""
@@ -142,15 +184,16 @@ class Prober:
         if fault:
             raise TrialError(fault)
 
-    def body_bytes(self, path: str) -> int | None:
-        """The size of the body at a path that has no probe; None where it varies."""
+    def body_bytes(self, request: HttpRequest) -> int | None:
+        """The size of the body for a request that is no probe, which must succeed; None where it varies."""
+        place = request.path if request.method == "GET" else f"{request.method} {request.path}"
         try:
-            replies = (self.exchange(http_request(path), _LARGEST_REPLY) or b"" for _ in range(3))
+            replies = (self.exchange(http_request(request), _LARGEST_REPLY) or b"" for _ in range(3))
             sizes = {len(_http_body(reply)) for reply in replies}
         except TrialError as error:
-            raise TrialError(f"at {path}, {error}") from None
-        if 0 in sizes:
-            raise TrialError(f"at {path}, the server's reply has an empty body")
+            raise TrialError(f"at {place}, {error}") from None
+        if 0 in sizes and request.method == "GET":
+            raise TrialError(f"at {place}, the server's reply has an empty body")
         return sizes.pop() if len(sizes) == 1 else None
 
     def wait_until_ready(
@@ -158,7 +201,7 @@ class Prober:
     ) -> None:
         """With `patient`, even a plainly wrong reply is waited out until the deadline."""
         idle = IdleWatch(instance, deadline - instance.started)
-        while question.ready and not instance.console.wait_for(re.escape(question.ready), 0.25):
+        while question.ready and not _has_printed(instance, question.ready):
             if failure := instance.failure():
                 raise TrialError(failure)
             idle.check()

@@ -1,7 +1,7 @@
 """A trial's record while it is being made."""
 
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +11,8 @@ from sealbench.model.trial import Conditions, EvidenceLevel, Measurement, Sample
 from sealbench.runtimes.instance import Findings
 from sealbench.store.folder import file_name
 from sealbench.tools.base import Reading
+
+_TELLING_LENGTH = 8
 
 
 def with_samples(measurement: Measurement, samples: Iterable[Sample]) -> Measurement:
@@ -24,15 +26,19 @@ def with_samples(measurement: Measurement, samples: Iterable[Sample]) -> Measure
 class Record:
     raw: Path
     size_suffix: str
+    # They reach no file, although a server may log them and a tool repeat them.
+    secrets: Collection[str] = ()
     measurements: list[Measurement] = field(default_factory=list)
     findings: Findings = field(default_factory=Findings)
     conditions: Conditions = field(default_factory=Conditions)
     _levels: list[EvidenceLevel | None] = field(default_factory=list)
 
     def add(self, scenario: str, reading: Reading) -> None:
-        self.measurements.append(
-            reading.measurement.model_copy(update={"scenario": scenario + self.size_suffix})
-        )
+        changes = {
+            "scenario": scenario + self.size_suffix,
+            "notes": tuple(map(self.hidden, reading.measurement.notes)),
+        }
+        self.measurements.append(reading.measurement.model_copy(update=changes))
         self.findings.problems += [f"{scenario}: {problem}" for problem in reading.problems]
 
     def ran_with(self, **conditions: object) -> None:
@@ -52,13 +58,23 @@ class Record:
         for name, data in findings.files.items():
             self.keep(prefix + name, data)
 
+    def hidden(self, text: str) -> str:
+        """A message may quote only the start of a line, so a secret's start is hidden too."""
+        for secret in sorted(self.secrets, key=len, reverse=True):
+            rest = secret
+            while secret[:_TELLING_LENGTH] in text and len(rest) >= min(len(secret), _TELLING_LENGTH):
+                text, rest = text.replace(rest, "[hidden]"), rest[:-1]
+        return text
+
     def keep(self, name: str, data: bytes) -> None:
         with naming(file := self.raw / file_name(name)):
-            file.write_bytes(data)
+            file.write_bytes(
+                self.hidden(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+            )
 
     def keep_command(self, label: str, argv: Sequence[str]) -> None:
         with naming(path := self.raw / "commands.txt"), path.open("a", encoding="utf-8") as file:
-            file.write(f"# {label}\n{shlex.join(argv)}\n")
+            file.write(self.hidden(f"# {label}\n{shlex.join(argv)}\n"))
 
     def keep_run(self, label: str, done: Completed) -> None:
         self.keep_command(f"{label}: status {done.status} after {done.seconds:.2f} s", done.argv)

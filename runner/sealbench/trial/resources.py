@@ -7,7 +7,7 @@ from sealbench.hosts.usage import Usage
 from sealbench.model.quantities import format_size
 from sealbench.model.trial import PROC, Sample
 from sealbench.plan.cells import Cell
-from sealbench.runtimes.instance import Instance
+from sealbench.runtimes.instance import BOOT_PHASES, Instance
 from sealbench.tools.base import Reading
 from sealbench.trial.record import with_samples
 
@@ -16,8 +16,12 @@ TIME_TO_READY = "time_to_ready"
 
 
 def start_times(instance: Instance, ready_at: float) -> list[Sample]:
-    """time_to_ready and its phases."""
+    """time_to_ready and its phases, without the time that went into the program's state."""
     seconds = {TIME_TO_READY: ready_at - instance.started} | instance.boot_phases(ready_at)
+    kernel, workload = BOOT_PHASES[-2:]
+    for phase, apart in {kernel: instance.seconds_formatting, workload: instance.seconds_in_setup}.items():
+        for metric in seconds.keys() & {TIME_TO_READY, phase}:
+            seconds[metric] -= apart
     return [Sample(metric=metric, unit="s", value=value, better="lower") for metric, value in seconds.items()]
 
 

@@ -26,7 +26,7 @@ from sealbench.trial.server import run_server
 def run_trial(testbed: Testbed, packaged: Packaged, slot: Slot, client_size: ClientSize, raw: Path) -> Trial:
     cell, guests = packaged.cell, testbed.plan.guests
     # In every scenario's name, so that no report pools or compares it with a lone guest's figure.
-    record = Record(raw, cell.size_suffix + (f"/guests={guests}" if guests > 1 else ""))
+    record = Record(raw, cell.size_suffix + (f"/guests={guests}" if guests > 1 else ""), cell.secrets)
     findings = record.findings
     started, began = timestamp(), time.monotonic()
     flags: list[str] = []
@@ -44,6 +44,8 @@ def run_trial(testbed: Testbed, packaged: Packaged, slot: Slot, client_size: Cli
         findings.problems[:] = [lost]
     if cell.target.confidential and not findings.evidence and not findings.problems:
         findings.problems.append(f"there is no evidence that it ran under {cell.target.tee}")
+    if digest := packaged.root.entry.manifest.image_digest:
+        findings.details["container_image"] = digest
     if twin := twin_of(cell.runtime):
         findings.details["twin"] = str(twin)
     return Trial(
@@ -56,7 +58,7 @@ def run_trial(testbed: Testbed, packaged: Packaged, slot: Slot, client_size: Cli
         started=started,
         seconds=round(time.monotonic() - began, 3),
         measurements=averaged(record.measurements),
-        problems=tuple(dict.fromkeys(findings.problems)),
+        problems=tuple(dict.fromkeys(map(record.hidden, findings.problems))),
         flags=tuple(dict.fromkeys([*flags, *findings.flags])),
         differences=tuple(dict.fromkeys([*packaged.images[0].manifest.differences, *findings.differences])),
         twin_differences=tuple(dict.fromkeys(findings.twin_differences)),

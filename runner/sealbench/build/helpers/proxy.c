@@ -2,7 +2,7 @@
  *
  *   proxy KIND PLACE PORT...
  *
- * KIND is tcp (PLACE is an address), vsock (a guest's number) or unix (the socket of vhost-device-vsock).
+ * KIND is tcp, and PLACE an address; or vsock, and PLACE a guest's number.
  * Each direction of each connection has a thread, so the proxy can use every core that it is given.
  */
 #define _GNU_SOURCE
@@ -16,7 +16,6 @@
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <linux/vm_sockets.h>
@@ -47,21 +46,8 @@ static int connect_to_target(int port)
         struct sockaddr_in address = {AF_INET, htons(port), {inet_addr(place)}, {0}};
         return connected(&address, sizeof address);
     }
-    if (!strcmp(kind, "vsock")) {
-        struct sockaddr_vm address = {.svm_family = AF_VSOCK, .svm_port = port, .svm_cid = atoi(place)};
-        return connected(&address, sizeof address);
-    }
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    snprintf(address.sun_path, sizeof address.sun_path, "%s", place);
-    int far = connected(&address, sizeof address);
-    char byte = 0;
-    /* The answer is one line, and comes once the guest has accepted. */
-    for (dprintf(far, "CONNECT %d\n", port); byte != '\n' && read(far, &byte, 1) == 1;)
-        continue;
-    if (byte == '\n')
-        return far;
-    close(far);
-    return -1;
+    struct sockaddr_vm address = {.svm_family = AF_VSOCK, .svm_port = port, .svm_cid = atoi(place)};
+    return connected(&address, sizeof address);
 }
 
 static void *copy(void *argument)

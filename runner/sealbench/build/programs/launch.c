@@ -1,9 +1,11 @@
 /* Start a program the same way on a host and inside every Linux guest: in process and IPC
- * namespaces of its own, confined to a read-only root, as nobody, with only the given environment.
+ * namespaces of its own, confined to a read-only root, as an ordinary user, with only the given environment.
  *
  *   launch [--root DIR] [--overlay DIR] [--scratch DIR] [--memory BYTES] [--cgroup DIR]
- *          [--env K=V]... -- PROGRAM [ARG]...
+ *          [--user UID:GID] [--workdir DIR] [--in-memory DIR]... [--on-disk DIR]...
+ *          [--setup WORD... --end-of-setup]... [--env K=V]... -- PROGRAM [ARG]...
  *
+ * Folders are made writable, and setup commands run, between the lines "@sealbench setup begins" and "... ends".
  * When the program ends, so does all that it started, and standard error gets the line
  *   @sealbench exit STATUS CPU_SECONDS PEAK_BYTES
  */
@@ -27,16 +29,26 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 enum { NOBODY = 65534, OPEN_FILES = 65536, CANNOT_START = 125, CANNOT_EXECUTE = 127 };
 enum { SAMPLE_NANOSECONDS = 50000000, SAMPLES_BETWEEN_EXACT = 20 };
 
+struct writable {
+    const char *path;
+    int on_disk;
+};
+
 struct request {
-    const char *root, *overlay, *scratch, *cgroup;
+    const char *root, *overlay, *scratch, *cgroup, *workdir;
     unsigned long long memory;
-    char **environment, **command;
+    unsigned user, group;
+    /* Parents come before the folders in them. */
+    struct writable *writable;
+    /* `setup` holds commands, each ended by a NULL. */
+    char **environment, **setup, **command;
 };
 
 static void must(int result, const char *what)
@@ -78,18 +90,95 @@ static void make_devices(void)
     must(symlink("/tmp", "dev/shm"), "/dev/shm");
 }
 
-static void become_nobody_in_current_folder(void)
+static void give_to_user(int folder, const char *name, const struct request *request)
 {
-    int is_mapped = setgroups(0, NULL) == 0 && setgid(NOBODY) == 0;
+    /* An ordinary user's namespace has only the id that will be the user's. */
+    if (fchownat(folder, name, request->user, request->group, AT_SYMLINK_NOFOLLOW) < 0 && errno != EINVAL)
+        err(CANNOT_START, "%s", name);
+}
+
+static int open_folder(int parent, const char *name)
+{
+    int folder = openat(parent, name, O_DIRECTORY | O_CLOEXEC);
+    must(folder, name);
+    return folder;
+}
+
+/* Closes both folders. */
+static void copy_tree(int from, int to, const struct request *request)
+{
+    static char data[1 << 16];
+    DIR *entries = fdopendir(from);
+    for (struct dirent *entry; (entry = readdir(entries));) {
+        const char *name = entry->d_name;
+        struct stat status;
+        ssize_t count;
+        if (!strcmp(name, ".") || !strcmp(name, ".."))
+            continue;
+        must(fstatat(from, name, &status, AT_SYMLINK_NOFOLLOW), name);
+        if (S_ISDIR(status.st_mode)) {
+            must(mkdirat(to, name, 0755), name);
+            copy_tree(open_folder(from, name), open_folder(to, name), request);
+        } else if (S_ISLNK(status.st_mode)) {
+            must(count = readlinkat(from, name, data, sizeof data - 1), name);
+            data[count] = 0;
+            must(symlinkat(data, to, name), name);
+        } else {
+            int source = openat(from, name, O_RDONLY), copy = openat(to, name, O_WRONLY | O_CREAT, status.st_mode);
+            while ((count = read(source, data, sizeof data)) != 0)
+                must(count > 0 && write(copy, data, count) == count ? 0 : -1, name);
+            close(source);
+            close(copy);
+        }
+        give_to_user(to, name, request);
+    }
+    give_to_user(to, ".", request);
+    closedir(entries);
+    close(to);
+}
+
+static void make_writable(const struct request *request, const char *scratch, const char *memory_options)
+{
+    for (const struct writable *each = request->writable; each->path; each++) {
+        const char *path = each->path + 1;
+        int original = open_folder(AT_FDCWD, path);
+        if (each->on_disk) {
+            char folder[PATH_MAX + 32];
+            snprintf(folder, sizeof folder, "%s/.writable-%d", scratch, (int)(each - request->writable));
+            must(mkdir(folder, 0755), folder);
+            must(mount(folder, path, NULL, MS_BIND, NULL), each->path);
+        } else {
+            must(mount("tmpfs", path, "tmpfs", MS_NOSUID | MS_NODEV, memory_options), each->path);
+            must(chmod(path, 0755), each->path);
+        }
+        copy_tree(original, open_folder(AT_FDCWD, path), request);
+    }
+}
+
+/* Many images log to /dev/stdout, which opens the pipe or the guest's console anew. */
+static void let_anyone_open_output(void)
+{
+    struct stat status;
+    for (int output = 1; output <= 2; output++)
+        if (!fstat(output, &status) && (S_ISFIFO(status.st_mode) || status.st_rdev == makedev(5, 1)))
+            fchmod(output, 0622);
+}
+
+static void become_user_in_current_folder(const struct request *request)
+{
+    int is_mapped = setgroups(0, NULL) == 0 && setgid(request->group) == 0;
     if (!is_mapped) {
-        /* An ordinary user's namespace has one id. Nest another, in which that id is nobody. */
+        /* An ordinary user's namespace has one id. Nest another, in which that id is the program's. */
+        char map[32];
         must(unshare(CLONE_NEWUSER), "cannot make a user namespace");
-        write_file("proc/self/uid_map", "65534 0 1");
-        write_file("proc/self/gid_map", "65534 0 1");
+        snprintf(map, sizeof map, "%u 0 1", request->user);
+        write_file("proc/self/uid_map", map);
+        snprintf(map, sizeof map, "%u 0 1", request->group);
+        write_file("proc/self/gid_map", map);
     }
     must(chroot("."), "chroot");
-    must(chdir("/"), "/");
-    must(setuid(NOBODY), "setuid");
+    must(chdir(request->workdir), request->workdir);
+    must(setuid(request->user), "setuid");
     must(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "prctl");
 }
 
@@ -111,11 +200,15 @@ static void enter_root(const struct request *request)
     must(mount("proc", "proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL), "/proc");
     must(mount("tmpfs", "tmp", "tmpfs", MS_NOSUID | MS_NODEV, tmp_options), "/tmp");
     make_devices();
+    make_writable(request, scratch, tmp_options);
     if (request->overlay)
         bind_read_only(overlay, "run/sealbench");
-    if (request->scratch)
+    if (request->scratch) {
         must(mount(scratch, "scratch", NULL, MS_BIND, NULL), "/scratch");
-    become_nobody_in_current_folder();
+        give_to_user(AT_FDCWD, "scratch", request);
+    }
+    let_anyone_open_output();
+    become_user_in_current_folder(request);
 }
 
 static void set_limits(unsigned long long memory)
@@ -129,18 +222,6 @@ static void set_limits(unsigned long long memory)
     must(setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}), "setrlimit");
     if (memory)
         must(setrlimit(RLIMIT_DATA, &(struct rlimit){memory, memory}), "setrlimit");
-}
-
-static void execute(const struct request *request)
-{
-    for (int number = 1; number < NSIG; number++)
-        signal(number, SIG_DFL);
-    umask(022);
-    set_limits(request->memory);
-    if (request->root)
-        enter_root(request);
-    execve(request->command[0], request->command, request->environment);
-    err(CANNOT_EXECUTE, "%s", request->command[0]);
 }
 
 static int as_a_shell_would(int status)
@@ -157,6 +238,44 @@ static int wait_for(pid_t child)
         must(ended = wait(&status), "wait");
     while (ended != child);
     return as_a_shell_would(status);
+}
+
+static void become(char **command, char **environment)
+{
+    execve(*command, command, environment);
+    err(CANNOT_EXECUTE, "%s", *command);
+}
+
+static void run_setup(const struct request *request)
+{
+    for (char **command = request->setup; *command; command++) {
+        pid_t child = fork();
+        must(child, "fork");
+        if (child == 0)
+            become(command, request->environment);
+        int status = wait_for(child);
+        if (status)
+            exit(status);
+        while (*command)
+            command++;
+    }
+}
+
+static void execute(const struct request *request)
+{
+    int has_setup = *request->setup || request->writable->path;
+    for (int number = 1; number < NSIG; number++)
+        signal(number, SIG_DFL);
+    umask(022);
+    set_limits(request->memory);
+    if (has_setup)
+        fputs("@sealbench setup begins\n", stderr);
+    if (request->root)
+        enter_root(request);
+    run_setup(request);
+    if (has_setup)
+        fputs("\n@sealbench setup ends\n", stderr);
+    become(request->command, request->environment);
 }
 
 /* A field of a process's file in /proc, in bytes. 0 once the process has gone. */
@@ -273,10 +392,16 @@ static struct request parse(int argc, char **argv)
 {
     static const struct option options[] = {
         {"root", 1, NULL, 'r'}, {"overlay", 1, NULL, 'o'}, {"scratch", 1, NULL, 's'},
-        {"memory", 1, NULL, 'm'}, {"cgroup", 1, NULL, 'c'}, {"env", 1, NULL, 'e'}, {0},
+        {"memory", 1, NULL, 'm'}, {"cgroup", 1, NULL, 'c'}, {"env", 1, NULL, 'e'},
+        {"user", 1, NULL, 'u'}, {"workdir", 1, NULL, 'w'}, {"in-memory", 1, NULL, 'M'},
+        {"on-disk", 1, NULL, 'D'}, {"setup", 1, NULL, 'S'}, {"end-of-setup", 0, NULL, 'E'}, {0},
     };
-    struct request request = {.environment = calloc(argc, sizeof(char *))};
-    char **next_variable = request.environment;
+    struct request request = {
+        .user = NOBODY, .group = NOBODY, .workdir = "/", .writable = calloc(argc, sizeof(struct writable)),
+        .environment = calloc(argc, sizeof(char *)), .setup = calloc(argc, sizeof(char *)),
+    };
+    char **next_variable = request.environment, **next_setup = request.setup;
+    struct writable *next_writable = request.writable;
     for (int option; (option = getopt_long(argc, argv, "+", options, NULL)) != -1;) {
         switch (option) {
         case 'r': request.root = optarg; break;
@@ -285,6 +410,11 @@ static struct request parse(int argc, char **argv)
         case 'm': request.memory = strtoull(optarg, NULL, 10); break;
         case 'c': request.cgroup = optarg; break;
         case 'e': *next_variable++ = optarg; break;
+        case 'u': sscanf(optarg, "%u:%u", &request.user, &request.group); break;
+        case 'w': request.workdir = optarg; break;
+        case 'M': case 'D': *next_writable++ = (struct writable){optarg, option == 'D'}; break;
+        case 'S': *next_setup++ = optarg; break;
+        case 'E': next_setup++; break;
         default: exit(CANNOT_START);
         }
     }

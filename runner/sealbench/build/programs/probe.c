@@ -1,7 +1,8 @@
 /* Send standard input to a TCP server and copy its reply to standard output.
  *
- *   probe ADDRESS PORT CONNECT_SECONDS REPLY_SECONDS REPLY_BYTES
+ *   probe ADDRESS PORT CONNECT_SECONDS REPLY_SECONDS REPLY_BYTES [last]
  *
+ * With `last` it shuts its own side down after the request.
  * It reads until the server closes, REPLY_BYTES or a whole HTTP reply have come, or time is up.
  * Exit status: 0 it connected; 3 nothing accepted the connection in time.
  */
@@ -136,11 +137,11 @@ static int read_http(void)
 int main(int argc, char **argv)
 {
     struct sockaddr_in server = {.sin_family = AF_INET};
-    if (argc != 6 || inet_pton(AF_INET, argv[1], &server.sin_addr) != 1)
-        errx(2, "usage: probe ADDRESS PORT CONNECT_SECONDS REPLY_SECONDS REPLY_BYTES");
+    if (argc < 6 || inet_pton(AF_INET, argv[1], &server.sin_addr) != 1)
+        errx(2, "usage: probe ADDRESS PORT CONNECT_SECONDS REPLY_SECONDS REPLY_BYTES [last]");
     server.sin_port = htons(atoi(argv[2]));
 
-    static char buffer[1 << 16];
+    static char buffer[1 << 20];
     size_t request_bytes = fread(buffer, 1, sizeof buffer - 1, stdin);
     int connection = connect_by(&server, now() + atof(argv[3]));
     if (connection < 0)
@@ -151,6 +152,8 @@ int main(int argc, char **argv)
     for (size_t sent = 0; sent < request_bytes && is_ready(connection, POLLOUT, deadline); sent += count)
         if ((count = send(connection, buffer + sent, request_bytes - sent, MSG_NOSIGNAL)) < 0)
             return 0;
+    if (argc > 6)
+        shutdown(connection, SHUT_WR);
     reply.connection = connection;
     reply.deadline = deadline;
     reply.room = atoll(argv[5]);

@@ -34,6 +34,8 @@ from sealbench.runtimes.gramine.manifest import (
     STOCK_LIBC,
     GramineApplication,
     quote_on,
+    state_of,
+    writable_obstacle,
 )
 from sealbench.runtimes.instance import Findings, Instance
 from sealbench.runtimes.launcher import LAUNCH, launch_argv
@@ -155,7 +157,7 @@ class GramineRuntime(EnclaveRuntime):
             reason := glibc_obstacle(root, "Gramine", gramine.glibc)
         ):
             return f"{reason}, or add the tuning {STOCK_LIBC}"
-        return None
+        return writable_obstacle(root, program.workload)
 
     def refusal(self, program: Program) -> str | None:
         return _conflict(self.target, self.size(program)) or super().refusal(program)
@@ -185,6 +187,7 @@ class GramineRuntime(EnclaveRuntime):
             size.edmm,
             overlay=program.uses_overlay,
             sgx=self.target.confidential,
+            **state_of(program.workload),
         )
         return gramine_image(self.builder, gramine, root, application, differences + application.differences)
 

@@ -4,10 +4,14 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from sealbench.build.digests import walk
 from sealbench.build.minimal_rootfs import LIBRARY_FOLDER
+from sealbench.build.rootfs import Rootfs
 from sealbench.model.catalog import DATA
 from sealbench.model.quantities import KIB, MIB, format_size
+from sealbench.model.workload import NOBODY, OVERLAY, Workload
 from sealbench.tee.evidence import Fetched
 
 APPLICATION = "app"
@@ -36,6 +40,9 @@ class GramineApplication:
     edmm: bool
     overlay: bool
     sgx: bool
+    ids: tuple[int, int] = (NOBODY, NOBODY)
+    workdir: str = "/"
+    writable: tuple[str, ...] = ()
 
     @property
     def stack(self) -> int:
@@ -63,6 +70,19 @@ class GramineApplication:
         return found
 
 
+def state_of(workload: Workload) -> dict[str, Any]:
+    return {"ids": workload.ids, "workdir": workload.workdir, "writable": tuple(sorted(workload.writable))}
+
+
+def writable_obstacle(root: Rootfs, workload: Workload) -> str | None:
+    filled = (
+        path
+        for path in workload.writable
+        if any(f"{path}/{name}" != OVERLAY for name, _ in walk(root.file(path)))
+    )
+    return next((f"Gramine's writable folders start empty, and {path} has files" for path in filled), None)
+
+
 def manifest_variables(
     version: tuple[int, int], application: GramineApplication, *, own_glibc: bool
 ) -> dict[str, str]:
@@ -84,6 +104,12 @@ def manifest_variables(
         "entrypoint": toml_value(command[0]),
         "argv": toml_value(command),
         "environment": "{ " + ", ".join(f"{name} = {value}" for name, value in variables.items()) + " }",
+        "user": toml_value(application.ids[0]),
+        "group": toml_value(application.ids[1]),
+        "workdir": toml_value(application.workdir),
+        "writable": "".join(
+            f'\n  {{ path = {toml_value(path)}, type = "tmpfs" }},' for path in application.writable
+        ),
         "open_files": toml_value(_OPEN_FILES),
         "own_glibc": toml_value(own_glibc),
         "overlay": toml_value(application.overlay),

@@ -25,8 +25,10 @@ from sealbench.runtimes.gramine.manifest import (
     NONCE_VARIABLE,
     GramineApplication,
     quote_on,
+    state_of,
+    writable_obstacle,
 )
-from sealbench.runtimes.gramine.vm_devices import device_arguments, offer_vsock, share_image, vsock_check
+from sealbench.runtimes.gramine.vm_devices import device_arguments, guest_number, share_image, vsock_obstacle
 from sealbench.runtimes.gramine.vm_image import (
     FIRMWARE,
     LIBRARY_OS,
@@ -115,10 +117,12 @@ class GramineVm(GuestRuntime):
         "non-pie": "Gramine's VM kernel lies where such a program loads",
         "cpu-clock": "CPU times are wrong inside Gramine",
         "links": "Gramine's rootfs has no links",
+        "setup": "Gramine's VM kernel runs one command",
         "disk": "Gramine's VM kernel has no disk driver",
         "icmp": "Gramine's VM kernel has no IP stack",
         "exit-status": "Gramine's VM kernel prints no exit line that a tool's report could end with",
     }
+    inspects_root = True
     start_seconds = (2.0, 8.0)
 
     @classmethod
@@ -150,7 +154,15 @@ class GramineVm(GuestRuntime):
             return [Check("Gramine's VM kernel", False, error.message, error.hint)]
 
     def host_checks(self) -> list[Check]:
-        return [*super().host_checks(), *self.build_checks(), vsock_check(self.host, self.settings)]
+        return [*super().host_checks(), *self.build_checks()]
+
+    def refusal(self, program: Program) -> str | None:
+        return vsock_obstacle(self.host) if program.workload.server else None
+
+    def obstacle(self, root: Rootfs, program: Program) -> str | None:
+        if program.command[0] in root.entry.manifest.not_pie:
+            return f"{program.command[0]} is not PIE, and {self.lacks['non-pie']}"
+        return writable_obstacle(root, program.workload)
 
     @property
     def choice(self) -> PlatformChoice:
@@ -189,6 +201,7 @@ class GramineVm(GuestRuntime):
             edmm=False,
             overlay=program.uses_overlay,
             sgx=False,
+            **state_of(program.workload),
         )
         differences = [*([proxy.DIFFERENCE] if program.workload.server else []), *application.differences]
         if program.memory < _LEAST_MEMORY:
@@ -220,7 +233,7 @@ class GramineVm(GuestRuntime):
             "args": f"-gramine-args init {IMAGE}/{APPLICATION} -gramine-args-end",
             "envs": f"-gramine-envs {f'{NONCE_VARIABLE}={nonce.hex()}' if nonce else ''} -gramine-envs-end",
         }
-        arguments = device_arguments(self.host, port, is_server=bool(program.workload.server))
+        arguments = device_arguments(port, is_server=bool(program.workload.server))
         for name, text in inputs.items():
             arguments += ["-fw_cfg", f"name=opt/gramine/{name},string={text}"]
         arguments += ["-fw_cfg", f"name=opt/gramine/unixtime_s,file={_TIME_FILE}"]
@@ -232,7 +245,7 @@ class GramineVm(GuestRuntime):
     def start(self, program: Program, image: Image, place: Placement, stop: ExitStack) -> GuestInstance:
         share_image(self.builder, place, stop)
         if program.workload.server:
-            proxy.start_proxy(self, program, place, stop, *offer_vsock(self.settings, place, stop))
+            proxy.start_proxy(self, program, place, stop, "vsock", guest_number(place.port))
         self.host.put(f"{place.folder}/{_TIME_FILE}", b"%d\0" % time.time())
         nonce = fresh_nonce() if self.target.confidential else b""
         guest = self.guest(program, place.port, nonce)

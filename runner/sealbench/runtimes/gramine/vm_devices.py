@@ -1,6 +1,5 @@
 """The devices of a Gramine VM that programs on the host serve: its shared folder, and its sockets."""
 
-import shlex
 import time
 from contextlib import ExitStack
 from functools import cache
@@ -11,15 +10,12 @@ from sealbench.build.rootfs import build_rootfs
 from sealbench.hosts import Host
 from sealbench.hosts.cores import pinned_to
 from sealbench.hosts.network import Port
-from sealbench.model.checks import Check
 from sealbench.model.errors import HostError
-from sealbench.model.settings import Settings
 from sealbench.model.workload import RootSpec
 from sealbench.runtimes.base import IMAGE, OVERLAY_FOLDER, Placement
 from sealbench.runtimes.gramine.manifest import TEMPLATES
 
 _SHARE, _FILES_SOCKET = "share", "files.sock"
-_VSOCK_DAEMON, _VSOCK_SOCKET, _CONNECTIONS_SOCKET = "vhost-device-vsock", "vsock.sock", "connections.sock"
 _VIRTIOFSD = "/usr/libexec/virtiofsd"
 # A guest's number is the whole host's, so these keep clear of those that people choose.
 _FIRST_GUEST_NUMBER = 53_000
@@ -27,34 +23,20 @@ _SOCKET_POLL = 0.01
 
 
 @cache
-def _has_kernel_vsock(host: Host) -> bool:
-    return host.run(["sh", "-c", "test -c /dev/vhost-vsock && : <>/dev/vhost-vsock"]).ok
+def vsock_obstacle(host: Host) -> str | None:
+    if host.run(["sh", "-c", "test -c /dev/vhost-vsock && : <>/dev/vhost-vsock"]).ok:
+        return None
+    return "its sockets need /dev/vhost-vsock: run `sudo modprobe vhost_vsock`, and join the group kvm"
 
 
-def vsock_check(host: Host, settings: Settings) -> Check:
-    if _has_kernel_vsock(host) or host.which(_vsock_daemon(settings)):
-        return Check("vsock", True, "available")
-    remedy = "run `sudo modprobe vhost_vsock`, and join the group kvm"
-    return Check("vsock", False, "cannot open /dev/vhost-vsock", remedy)
-
-
-def _vsock_daemon(settings: Settings) -> str:
-    return str(settings.find_program(_VSOCK_DAEMON) or _VSOCK_DAEMON)
-
-
-def _guest_number(port: Port) -> str:
+def guest_number(port: Port) -> str:
     return str(_FIRST_GUEST_NUMBER + port.number)
 
 
-def device_arguments(host: Host, port: Port, *, is_server: bool) -> list[str]:
+def device_arguments(port: Port, *, is_server: bool) -> list[str]:
     arguments = ["-chardev", f"socket,id=files,path={_FILES_SOCKET}"]
     arguments += ["-device", "vhost-user-fs-pci,queue-size=1024,chardev=files,tag=graminefs"]
-    if not is_server:
-        return arguments
-    if _has_kernel_vsock(host):
-        return [*arguments, "-device", f"vhost-vsock-pci,guest-cid={_guest_number(port)}"]
-    chardev = f"socket,id=vsock,path={_VSOCK_SOCKET}"
-    return [*arguments, "-chardev", chardev, "-device", "vhost-user-vsock-pci,chardev=vsock"]
+    return arguments + (["-device", f"vhost-vsock-pci,guest-cid={guest_number(port)}"] if is_server else [])
 
 
 def share_image(builder: Builder, place: Placement, stop: ExitStack) -> None:
@@ -73,23 +55,14 @@ def share_image(builder: Builder, place: Placement, stop: ExitStack) -> None:
         "--readonly",
         "--no-announce-submounts",
     )
-    _serve([*loader, root + _VIRTIOFSD, *options], _FILES_SOCKET, place, stop)
+    _serve([*loader, root + _VIRTIOFSD, *options], place, stop)
 
 
-def offer_vsock(settings: Settings, place: Placement, stop: ExitStack) -> tuple[str, str]:
-    """Gives the way by which the proxy reaches the guest."""
-    if _has_kernel_vsock(place.host):
-        return "vsock", _guest_number(place.port)
-    options = (f"--socket={_VSOCK_SOCKET}", f"--uds-path={_CONNECTIONS_SOCKET}")
-    _serve([_vsock_daemon(settings), *options], _VSOCK_SOCKET, place, stop)
-    return "unix", _CONNECTIONS_SOCKET
-
-
-def _serve(argv: list[str], socket: str, place: Placement, stop: ExitStack) -> None:
+def _serve(argv: list[str], place: Placement, stop: ExitStack) -> None:
     host = place.host
     prefix = [*place.network.switch.enter, *pinned_to(place.cores.io), "env", f"--chdir={place.folder}"]
     daemon = stop.enter_context(host.spawn([*prefix, *argv]))
-    while not host.run(["test", "-S", f"{place.folder}/{socket}"]).ok:
+    while not host.run(["test", "-S", f"{place.folder}/{_FILES_SOCKET}"]).ok:
         if daemon.status is not None or time.monotonic() > place.deadline:
-            raise HostError(f"`{shlex.join(argv)}` did not start: {daemon.console.ending(3)}")
+            raise HostError(f"virtiofsd did not start: {daemon.console.ending(3)}")
         time.sleep(_SOCKET_POLL)

@@ -1,6 +1,7 @@
 """What the Linux guests have in common: Debian's kernel, the agent and the launcher."""
 
 import re
+import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import ClassVar
@@ -10,7 +11,7 @@ from pydantic import JsonValue
 from sealbench.build.cache import Image
 from sealbench.hosts import Shell
 from sealbench.hosts.agent import AgentShell
-from sealbench.hosts.network import Port
+from sealbench.hosts.network import ALLOW_LOW_PORTS, Port
 from sealbench.model.workload import OVERLAY
 from sealbench.qemu.argv import Disk, Guest, Nic
 from sealbench.runtimes.base import IMAGE, Placement, Program
@@ -18,7 +19,7 @@ from sealbench.runtimes.counter import Counter
 from sealbench.runtimes.guest import GuestInstance, GuestRuntime
 from sealbench.runtimes.guest_counters import BounceBuffers
 from sealbench.runtimes.instance import Findings
-from sealbench.runtimes.launcher import launch_argv
+from sealbench.runtimes.launcher import launch_argv, state_options
 from sealbench.runtimes.linux.console import LinuxConsoleInstance
 from sealbench.runtimes.linux.images import INITRD_FILE, KERNEL_FILE, LAUNCHER, WORKLOAD_ROOT
 from sealbench.runtimes.linux.kernel import Kernel, debian_kernel
@@ -53,7 +54,7 @@ def linux_guest(vcpus: int, memory: int, port: Port, disks: tuple[Disk, ...] = (
 
 
 def join_network(shell: Shell, port: Port) -> None:
-    shell.script("for command; do ip $command; done", *port.set_up)
+    shell.script(f"{ALLOW_LOW_PORTS}; for command; do ip $command; done", *port.set_up)
 
 
 class LinuxInstance(LinuxConsoleInstance):
@@ -69,7 +70,9 @@ class LinuxInstance(LinuxConsoleInstance):
         if self.place.overlay:
             agent.check(["chmod", "-R", "a+rX", OVERLAY])
         if self.program.scratch:
+            began = time.monotonic()
             self._scratch = mount_scratch(agent, self.program)
+            self.seconds_formatting = time.monotonic() - began
 
     def launch(self) -> None:
         program = self.program
@@ -81,6 +84,7 @@ class LinuxInstance(LinuxConsoleInstance):
             root=WORKLOAD_ROOT,
             overlay=OVERLAY if self.place.overlay else None,
             scratch=scratch,
+            state=state_options(program),
         )
         self.note_launch()
         self.shell.start(["sh", "-c", 'exec "$@" >/dev/console 2>&1', "sh", *argv])

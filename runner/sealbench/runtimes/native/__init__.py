@@ -14,7 +14,7 @@ from sealbench.model.checks import Check
 from sealbench.model.target import NATIVE
 from sealbench.runtimes.base import IMAGE, OVERLAY_FOLDER, Placement, Program, Runtime
 from sealbench.runtimes.instance import Findings, Instance
-from sealbench.runtimes.launcher import LAUNCH, launch_argv
+from sealbench.runtimes.launcher import LAUNCH, launch_argv, state_options
 from sealbench.runtimes.process import ProcessInstance, spawn_on_bridge
 from sealbench.runtimes.scratch import SCRATCH_LINK, make_scratch
 from sealbench.tee.attestation.verify import verify_evidence
@@ -80,6 +80,7 @@ class Native(Runtime):
             overlay=OVERLAY_FOLDER,
             scratch=SCRATCH_LINK if program.scratch else None,
             memory=program.memory,
+            state=state_options(program),
         )
 
     def start(self, program: Program, image: Image, place: Placement, stop: ExitStack) -> Instance:

@@ -75,6 +75,7 @@ class OcclumRuntime(EnclaveRuntime):
     name = "occlum"
     tunings = {DEBUG: "insecure: the host can read the enclave"}  # noqa: RUF012
     lacks = ENCLAVES_LACK | {
+        "workdir": "Occlum starts its program in /",
         "fork": "Occlum has no fork",
         "non-pie": "Occlum loads only position-independent programs",
         "cpu-clock": "Occlum has neither getrusage nor times",

@@ -88,6 +88,8 @@ class Unikraft(GuestRuntime):
         "non-pie": "Unikraft loads only position-independent programs",
         "cpu-clock": "Unikraft has no CPU-time clocks",
         "links": "a unikernel's rootfs has no links",
+        "setup": "a unikernel runs one command",
+        "workdir": "Unikraft starts its program in /",
         "disk": "a unikernel gets no disk",
         "exit-status": "Unikraft does not show when its program ends",
     }

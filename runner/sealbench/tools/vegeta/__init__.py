@@ -1,9 +1,14 @@
 """vegeta: open-loop HTTP load, whose latencies include the wait for a free connection."""
 
+import base64
+import json
+
 from sealbench.hosts import Completed
+from sealbench.model.http import HttpRequest
 from sealbench.tools.base import Endpoint, Format, Invocation
 from sealbench.tools.figures import Figures, UnreadableError
-from sealbench.tools.load import START_SECONDS, OpenLoopParameters, TimedTool
+from sealbench.tools.http_load import OpenLoopParameters
+from sealbench.tools.load import START_SECONDS, TimedTool
 from sealbench.tools.vegeta.report import COMMAND, read_reports, read_vegeta
 
 # Ten steps a decade from 10 µs to 100 s.
@@ -40,9 +45,11 @@ class Vegeta(TimedTool[VegetaParameters]):
             f"-duration={seconds:.3f}s",
             f"-timeout={timeout}s",
             f"-max-connections={parameters.connections}",
-            *("-redirects=-1", "-http2=false", "-insecure"),
+            *("-redirects=-1", "-http2=false", "-insecure", "-format=json"),
         )
-        target = f"GET {parameters.url(endpoint)}\n".encode()
+        target = "".join(
+            _target(parameters.url(endpoint, each.path), each) for each in parameters.cycle
+        ).encode()
         return Invocation(argv, timeout=seconds + timeout + 2 * START_SECONDS, stdin=target)
 
     def read(self, done: Completed, parameters: VegetaParameters) -> Figures:
@@ -55,6 +62,15 @@ class Vegeta(TimedTool[VegetaParameters]):
         # vegeta times a run from its first request to its last.
         figures.intended_seconds = parameters.duration - (2 / parameters.rate if parameters.rate else 0)
         return figures
+
+
+def _target(url: str, request: HttpRequest) -> str:
+    # vegeta knows the header Host only in this spelling.
+    headers = {
+        "Host" if name.lower() == "host" else name: [text] for name, text in request.header_texts().items()
+    }
+    body = base64.b64encode(request.body.encode()).decode()
+    return json.dumps({"method": request.method, "url": url, "header": headers, "body": body}) + "\n"
 
 
 TOOL = Vegeta()

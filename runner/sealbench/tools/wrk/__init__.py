@@ -7,7 +7,8 @@ from sealbench.hosts import Completed
 from sealbench.model.quantities import Count
 from sealbench.tools.base import Endpoint, Format, Invocation
 from sealbench.tools.figures import COUNT, Figures
-from sealbench.tools.load import START_SECONDS, HttpParameters, TimedTool
+from sealbench.tools.http_load import HttpParameters
+from sealbench.tools.load import START_SECONDS, TimedTool
 from sealbench.tools.wrk.report import COMMAND, read_report, read_wrk
 
 # One reply in one of the intervals over which wrk takes a rate.
@@ -34,7 +35,7 @@ class Wrk(TimedTool[WrkParameters]):
             parameters.url(endpoint),
             str(parameters.pipeline),
         )
-        return Invocation(argv, timeout=seconds + 2 * START_SECONDS)
+        return Invocation(argv, timeout=seconds + 2 * START_SECONDS, stdin=parameters.for_lua(endpoint))
 
     def read(self, done: Completed, parameters: WrkParameters) -> Figures:
         figures = read_report(done.text)

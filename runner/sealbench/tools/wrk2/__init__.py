@@ -6,7 +6,8 @@ from sealbench.hosts import Completed
 from sealbench.model.errors import TrialError
 from sealbench.tools.base import Endpoint, Format, Invocation, Runner
 from sealbench.tools.figures import Figures
-from sealbench.tools.load import START_SECONDS, LoadTool, OpenLoopParameters
+from sealbench.tools.http_load import OpenLoopParameters
+from sealbench.tools.load import START_SECONDS, LoadTool
 from sealbench.tools.wrk.report import COMMAND, read_report
 from sealbench.tools.wrk2.report import CALIBRATION_SECONDS, read_paced_report, read_wrk2
 
@@ -75,9 +76,11 @@ def _invocation(endpoint: Endpoint, parameters: OpenLoopParameters, seconds: flo
         *("--timeout", f"{timeout}s"),
         *("--rate", str(rate)),
         "--latency",
+        *(() if parameters.is_plain_get else ("--script", "/usr/share/wrk/requests.lua")),
         parameters.url(endpoint),
+        *(() if parameters.is_plain_get else ("1",)),
     )
-    return Invocation(argv, timeout=seconds + 2 * START_SECONDS)
+    return Invocation(argv, timeout=seconds + 2 * START_SECONDS, stdin=parameters.for_lua(endpoint))
 
 
 TOOL = Wrk2()

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from sealbench.model.errors import TrialError
+from sealbench.model.http import HttpRequest
 from sealbench.model.trial import Sample
 from sealbench.model.workload import Counters
 from sealbench.tools.base import Reading
@@ -30,7 +31,11 @@ class Counts:
 
 
 def read_counts(prober: Prober, counters: Counters) -> Counts:
-    request = http_request(counters.path) if counters.path else (counters.send or "").encode()
+    request = (
+        http_request(HttpRequest.model_construct(path=counters.path))
+        if counters.path
+        else (counters.send or "").encode()
+    )
     reply = (prober.exchange(request, _REPLY_BYTES) or b"").decode(errors="replace")
 
     def total(pattern: str | None) -> int:

@@ -53,7 +53,7 @@ class Driver:
         endpoint = self._endpoint_at_speed(anew=False)
 
         def run(step: str, invocation: Invocation) -> Completed:
-            done = client.run(self.tool.name, invocation).done
+            done = client.run(self.tool.key, invocation).done
             self.attempt.record.keep_run(f"{label}.{step}", done)
             return done
 
@@ -66,7 +66,7 @@ class Driver:
             before, asked_before = self.instance.usage(), client.demand()
             with others.running():
                 began = time.monotonic()
-                ran = client.run(self.tool.name, invocation)
+                ran = client.run(self.tool.key, invocation)
                 seconds, after, asked = time.monotonic() - began, self.instance.usage(), client.demand()
                 counting.close()
         self.attempt.record.keep_run(f"{label}.measure", ran.done)

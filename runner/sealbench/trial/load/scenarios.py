@@ -5,14 +5,15 @@ from dataclasses import dataclass, field, replace
 from pydantic import JsonValue
 
 from sealbench.model.errors import TrialError
+from sealbench.model.http import HttpRequest
 from sealbench.model.trial import SATURATED, Measurement
 from sealbench.model.workload import Server
 from sealbench.plan.steps import Step
 from sealbench.runtimes.instance import Instance
-from sealbench.tools import TOOLS
 from sealbench.tools.base import Endpoint, Reading, ToolParameters
+from sealbench.tools.http_load import HttpParameters
 from sealbench.tools.limit import Limit
-from sealbench.tools.load import HttpParameters, PacedParameters
+from sealbench.tools.load import PacedParameters
 from sealbench.trial.attempt import Attempt
 from sealbench.trial.load.bottleneck import Sides
 from sealbench.trial.load.driver import Driver
@@ -93,26 +94,31 @@ class Scenarios:
         scenarios = self.attempt.cell.workload.scenarios.values()
         own = step.scenario.probe or self.server.probe
         probes = [own, self.server.probe, *(each.probe for each in scenarios if each.probe)]
-        path = parameters.path if isinstance(parameters, HttpParameters) else None
-        chosen = next((probe for probe in probes if path and probe and probe.path == path), own)
+        loaded = [each for each, _ in parameters.mix] if isinstance(parameters, HttpParameters) else []
+        chosen = next((probe for probe in probes if probe and probe.http in loaded), own)
         return ProbeRequest.for_server(self.server, chosen, self.attempt.packaged.root)
 
     def _driver(self, step: Step, parameters: ToolParameters, question: ProbeRequest) -> Driver:
         body_bytes = None
         if isinstance(parameters, HttpParameters):
-            known = question.path == parameters.path
-            body_bytes = len(question.answer) if known else self.prober.body_bytes(parameters.path)
+            sizes = {self._body_bytes(request, question) for request, _ in parameters.mix}
+            body_bytes = sizes.pop() if len(sizes) == 1 else None
         port = self.server.tls_port if parameters.uses_tls else None
         emulated = self.instance.accelerator == "tcg"
         endpoint = Endpoint(self.prober.address, port or self.prober.port, body_bytes, emulated)
-        tool = TOOLS[step.scenario.tool]
-        return Driver(self.attempt, self.server, self.instance, self.prober, question, tool, endpoint)
+        assert step.tool
+        return Driver(self.attempt, self.server, self.instance, self.prober, question, step.tool, endpoint)
+
+    def _body_bytes(self, request: HttpRequest, question: ProbeRequest) -> int | None:
+        is_known = question.http == request and question.answer is not None
+        return len(question.answer or b"") if is_known else self.prober.body_bytes(request)
 
     def _record(self, step: Step, parameters: ToolParameters, reading: Reading) -> None:
+        assert step.tool
         described = {
             "tool": step.scenario.tool,
-            "tool_version": self.attempt.testbed.client.tools[step.scenario.tool].version,
-            "parameters": parameters.model_dump(exclude_none=True),
+            "tool_version": self.attempt.testbed.client.tools[step.tool.key].version,
+            "parameters": parameters.for_record(),
         }
         measurement = reading.measurement.model_copy(update=described)
         self.attempt.record.add(step.name, replace(reading, measurement=measurement))

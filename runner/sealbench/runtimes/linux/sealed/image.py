@@ -11,10 +11,11 @@ from sealbench.build.commands import build_command
 from sealbench.build.compiler import toolchain
 from sealbench.build.cpio import write_cpio
 from sealbench.build.digests import folder_digest
+from sealbench.build.links import resolved
 from sealbench.build.minimal_rootfs import place
 from sealbench.build.rootfs import Rootfs
 from sealbench.build.trusted_code import program_code_bytes
-from sealbench.model.workload import OVERLAY, TLS_FILES
+from sealbench.model.workload import OVERLAY, TLS_FILES, Workload
 from sealbench.runtimes.base import Program
 from sealbench.runtimes.linux.base import COMMAND_LINE
 from sealbench.runtimes.linux.images import INITRD_FILE, KERNEL_FILE, WORKLOAD_ROOT
@@ -28,7 +29,6 @@ _INIT_FLAGS = (
 )
 # Linux takes 2048 bytes, and OVMF adds a few.
 _LONGEST_COMMAND_LINE = 2000
-_NOBODY = 65534
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,11 @@ class Sealing:
             yield from (f"argument={word}" for word in program.command)
         yield from (f"variable={name}={value}" for name, value in program.environment.items())
         yield from (f"secret={OVERLAY}/{name}" for name in self.secrets)
-        yield from ("folder=/", f"user={_NOBODY}", f"group={_NOBODY}")
+        for command in program.setup:
+            yield from (*(f"setup={word}" for word in command), "end-of-setup=")
+        user, group = program.workload.ids
+        yield from (f"writable={path}" for path in sorted(program.workload.writable))
+        yield from (f"folder={program.workload.workdir}", f"user={user}", f"group={group}")
 
 
 def init_program(builder: Builder) -> Entry:
@@ -73,7 +77,7 @@ def init_program(builder: Builder) -> Entry:
 
 def sealed_image(builder: Builder, kernel: Kernel, root: Rootfs, program: Program) -> Image:
     sealing = Sealing(program)
-    initramfs = _initramfs(builder, kernel, root, list(sealing.words()), program.workload.name)
+    initramfs = _initramfs(builder, kernel, root, list(sealing.words()), program.workload)
 
     def build(entry: Path) -> ImageManifest:
         link_or_copy(initramfs.path / INITRD_FILE, entry / INITRD_FILE)
@@ -85,7 +89,7 @@ def sealed_image(builder: Builder, kernel: Kernel, root: Rootfs, program: Progra
     return builder.cache.obtain("images", inputs, build, ImageManifest)
 
 
-def _initramfs(builder: Builder, kernel: Kernel, root: Rootfs, words: list[str], name: str) -> Image:
+def _initramfs(builder: Builder, kernel: Kernel, root: Rootfs, words: list[str], workload: Workload) -> Image:
     init = init_program(builder)
     # The guest has no disk and no agent.
     modules = [each for each in kernel.entry.manifest.modules if each not in ("virtio_blk", "virtio_console")]
@@ -99,7 +103,8 @@ def _initramfs(builder: Builder, kernel: Kernel, root: Rootfs, words: list[str],
                 kernel.write_modules(modules, tree / "modules")
             loaded = sorted(tree.glob("modules/*"))
             _write_words(tree / "program", [*words, *(f"module=/modules/{each.name}" for each in loaded)])
-            write_cpio(entry / INITRD_FILE, {"/": tree, WORKLOAD_ROOT: root.path})
+            owners = {WORKLOAD_ROOT + resolved(root.path, path): workload.ids for path in workload.writable}
+            write_cpio(entry / INITRD_FILE, {"/": tree, WORKLOAD_ROOT: root.path}, owners)
             return ImageManifest(
                 kernel=kernel.release,
                 modules=tuple(modules),
@@ -109,7 +114,9 @@ def _initramfs(builder: Builder, kernel: Kernel, root: Rootfs, words: list[str],
             )
 
     inputs = {"parts": [kernel.entry.digest, init.digest, root.entry.digest], "words": words}
-    return builder.cache.obtain("images", inputs, build, ImageManifest, label=f"{name} as a sealed guest")
+    return builder.cache.obtain(
+        "images", inputs, build, ImageManifest, label=f"{workload.name} as a sealed guest"
+    )
 
 
 def _write_words(file: Path, words: Iterable[str]) -> None:

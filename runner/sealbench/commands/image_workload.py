@@ -1,0 +1,145 @@
+"""A workload from a container image's own entry point, environment, folder, user and port."""
+
+import logging
+import posixpath
+import re
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from sealbench.build.builder import Builder
+from sealbench.build.container_image import TREE, container_image, local_image
+from sealbench.build.elf import ELF_MAGIC
+from sealbench.build.links import resolved
+from sealbench.build.minimal_rootfs import inside
+from sealbench.model.errors import SealbenchError
+from sealbench.model.workload import OWN_FOLDERS
+
+log = logging.getLogger(__name__)
+
+# Takes a question and the flag that would have answered it.
+Ask = Callable[[str, str], str]
+
+_DOCKERS_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# A container may write anywhere, and servers write here.
+_USUALLY_WRITTEN = ("/run", "/var/run", "/var/cache", "/var/log", "/var/tmp")
+_REDIS_PORT = 6379
+_HEADING = """\
+# The keys are in docs/reference/workloads.md. If the program writes elsewhere, add that folder to `writable`.
+# The probe accepts any body: give it `expect` or `pattern` to check more.
+"""
+
+
+def describe_image(
+    builder: Builder, reference: str, port: int | None, path: str, command: str | None, ask: Ask
+) -> str:
+    """The text of its workload.toml."""
+    image = container_image(builder, reference, Path.cwd())
+    tree, config = image.path / TREE, image.manifest.config
+    environment = _environment(config.get("Env") or [])
+    workdir = posixpath.normpath(posixpath.join("/", config.get("WorkingDir") or ""))
+    words = [*(config.get("Entrypoint") or []), *(config.get("Cmd") or [])]
+    if command or not words:
+        try:
+            words = shlex.split(
+                command or ask("The image has no entry point. Which command starts it?", "--command")
+            )
+        except ValueError as error:
+            raise SealbenchError(
+                f"the command cannot be split into words: {error}", "fix its quotes"
+            ) from None
+    words[:1] = [_find_program(tree, next(iter(words), ""), workdir, environment["PATH"])]
+    port = port or _port(config.get("ExposedPorts") or {}, ask)
+    with inside(tree, resolved(tree, words[0])).open("rb") as program:
+        is_script = program.read(len(ELF_MAGIC)) != ELF_MAGIC
+    workload = {
+        "description": f"The image {Path(reference).name}",
+        "category": "network",
+        "command": words,
+        "workdir": workdir,
+        **_user(tree, config.get("User") or ""),
+        **({"needs": ["fork"]} if is_script else {}),
+        "environment": environment,
+        "writable": dict.fromkeys(_writable(tree, config.get("Volumes") or {}), "memory"),
+        "root": {
+            "image": str(local_image(reference, Path.cwd()) or reference),
+            "image_digest": image.manifest.image_digest,
+        },
+        **_load(port, path),
+    }
+    return _HEADING + tomli_w.dumps(workload)
+
+
+def _environment(entries: list[str]) -> dict[str, str]:
+    environment = {"PATH": _DOCKERS_PATH}
+    for name, _, value in (each.partition("=") for each in entries):
+        if re.fullmatch(r"[A-Za-z_]\w*", name):
+            environment[name] = value
+        else:
+            log.warning(f"left out the variable {name!r}, whose name not every runtime can take")
+    return environment
+
+
+def _find_program(tree: Path, name: str, workdir: str, search_path: str) -> str:
+    for folder in [workdir] if "/" in name else search_path.split(":"):
+        path = posixpath.normpath(posixpath.join(workdir, folder, name))
+        if inside(tree, resolved(tree, path)).is_file():
+            return path
+    raise SealbenchError(f"the image has no program {name!r}", "give its command with --command")
+
+
+def _port(exposed: dict[str, Any], ask: Ask) -> int:
+    ports = [name.removesuffix("/tcp") for name in exposed if re.fullmatch(r"\d+(/tcp)?", name)]
+    known = f"the ports {', '.join(ports)}" if ports else "no port"
+    answer = (
+        ports[0]
+        if len(ports) == 1
+        else ask(f"The image exposes {known}. Which one serves?", "--port").strip()
+    )
+    if not answer.isdecimal():
+        raise SealbenchError(f"{answer!r} is not a port", "give a number")
+    return int(answer)
+
+
+def _user(tree: Path, given: str) -> dict[str, str]:
+    def rows(file: str) -> list[list[str]]:
+        path = inside(tree, resolved(tree, file))
+        return (
+            [line.split(":") for line in path.read_text(errors="replace").splitlines()]
+            if path.is_file()
+            else []
+        )
+
+    user, _, group = given.partition(":")
+    account = next((row for row in rows("/etc/passwd") if len(row) > 3 and user in (row[0], row[2])), None)
+    uid = account[2] if account else user
+    if uid in ("", "0", "root"):
+        log.info("the image runs as root, and will run as nobody, as under `docker run --user`")
+        return {}
+    named = (row[2] for row in rows("/etc/group") if len(row) > 2 and row[0] == group)
+    gid = next(named, group) or (account[3] if account else "0")
+    if not (uid + gid).isdecimal():
+        raise SealbenchError(
+            f"the image's user {given!r} is not in its /etc/passwd and /etc/group", "fix its USER"
+        )
+    return {"user": f"{uid}:{gid}"}
+
+
+def _writable(tree: Path, volumes: dict[str, Any]) -> list[str]:
+    present = [path for path in _USUALLY_WRITTEN if inside(tree, resolved(tree, path)).is_dir()]
+    paths = {resolved(tree, path) for path in (*present, *volumes)}
+    return sorted(path for path in paths if path.split("/")[1] not in ("", *OWN_FOLDERS))
+
+
+def _load(port: int, path: str) -> dict[str, object]:
+    quick = {"connections": 4, "duration": 1, "warmup": 1}
+    if port == _REDIS_PORT:
+        probe: dict[str, object] = {"send": "PING\r\n", "expect": "+PONG\r\n"}
+        scenario: dict[str, object] = {"tool": "redis-benchmark", "quick": quick}
+    else:
+        probe = {"path": path, "status": 200}
+        scenario = {"tool": "wrk", "parameters": {"path": path}, "quick": quick}
+    return {"server": {"port": port, "probe": probe}, "scenarios": {"get": scenario}}

@@ -1,0 +1,110 @@
+"""pgbench's report, as PostgreSQL 9.6 to 18 print it."""
+
+import re
+from itertools import groupby, pairwise
+
+from sealbench.model.trial import Scalar
+from sealbench.tools.base import Run
+from sealbench.tools.checks import assess
+from sealbench.tools.figures import COUNT, NUMBER, Figures, UnreadableError, rate_range, slug
+
+_NAME = "pgbench"
+_START = re.compile(r"^ *transaction type: (.+)$", re.MULTILINE)
+_SCRIPTS = {"select only": "select-only", "simple update": "simple-update", "TPC-B (sort of)": "tpcb-like"}
+_SETTINGS = {"scale": "scaling factor", "connections": "number of clients", "threads": "number of threads"}
+# Before version 14 there are two rates. With --connect, reconnecting is the work that is measured.
+_RATE = (
+    rf"tps = ({NUMBER}) "
+    r"\((without initial connection time|including reconnection times|excluding connections establishing)\)"
+)
+_PROGRESS = re.compile(rf"^ *progress: ({NUMBER}) s, ({NUMBER}) tps", re.MULTILINE)
+_ABORTED = re.compile(r"^.*(?:Run was aborted|client \d+ (?:script \d+ )?aborted).*$", re.MULTILINE)
+_NO_RUN = re.compile(r"^ *pgbench: (?:error|fatal): (.*)$", re.MULTILINE)
+
+
+def read_pgbench(text: str) -> list[Run]:
+    reports = read_reports(text)
+    if not reports and (error := _NO_RUN.search(text)):
+        reports = [Figures.failed(f"pgbench did not run: {error[1]}")]
+    return [(assess(figures, _NAME),) for figures in reports]
+
+
+def read_reports(text: str) -> list[Figures]:
+    starts = list(_START.finditer(text))
+    if not starts and re.search(rf"^ *{_RATE}", text, re.MULTILINE):
+        raise UnreadableError("the start of its report is missing")
+    reports, earlier = [], 0
+    for start, end in zip(starts, [*(each.start() for each in starts[1:]), len(text)], strict=False):
+        body = text[start.start() : end]
+        if not (rate := re.search(rf"^ *{_RATE}", body, re.MULTILINE)):
+            if not _ABORTED.search(text[earlier:end]):
+                raise UnreadableError("its report is cut short before the line 'tps = '")
+            reports.append(Figures.failed("pgbench was aborted before any transaction"))
+        else:
+            # A run's progress and errors come above its report, and only its closing error below.
+            report = _figures(
+                start[1].strip(), body[: rate.start()], float(rate[1]), "reconnection" in rate[2]
+            )
+            _add_course(report, text[earlier : start.start()])
+            _add_ending(report, text[earlier : start.start()], body[rate.end() :])
+            reports.append(report)
+        earlier = start.start() + (rate.end() if rate else len(body))
+    return reports
+
+
+def _figures(kind: str, head: str, throughput: float, reconnects: bool) -> Figures:
+    def field(label: str, value: str = COUNT, ending: str = "") -> str | None:
+        found = re.search(rf"^ *{label}(?::| =) ({value}){ending}", head, re.MULTILINE)
+        return found[1] if found else None
+
+    def required(label: str, value: str = COUNT, ending: str = r"(/\d+)? *$") -> str:
+        if (found := field(label, value, ending)) is None:
+            raise UnreadableError(f"its report lacks the line '{label}'")
+        return found
+
+    parameters: dict[str, Scalar] = {key: int(required(label)) for key, label in _SETTINGS.items()}
+    parameters["protocol"] = required("query mode", "simple|extended|prepared")
+    is_paced = "rate limit schedule lag" in head
+    parameters |= {key: True for key, holds in {"reconnect": reconnects, "paced": is_paced}.items() if holds}
+    requests, duration = (
+        int(required("number of transactions actually processed")),
+        field("duration", ending=" s"),
+    )
+    mean, failed = field("latency average", NUMBER, " ms"), field("number of failed transactions")
+    figures = Figures(
+        throughput,
+        parameters=parameters,
+        requests=requests,
+        seconds=requests / throughput if throughput > 0 else None,
+        intended_seconds=float(duration) if duration else None,
+        latency_mean=float(mean) / 1e3 if mean else None,
+        errors=None if failed is None else {"failed transactions": int(failed)},
+        timeouts=int(field("number of transactions skipped") or 0),
+        corrected=is_paced,
+        in_flight=None if is_paced or reconnects else int(parameters["connections"]),
+    )
+    planned = re.search(rf"actually processed: {COUNT}/({COUNT})", head)
+    if planned and requests + int(failed or 0) + figures.timeouts < int(planned[1]):
+        figures.problems.append(f"only {requests} of {planned[1]} transactions were processed")
+    script = kind.removeprefix("<builtin: ").removesuffix(">")
+    figures.name_after(_SCRIPTS.get(script) or slug(script), protocol="simple")
+    return figures
+
+
+def _add_course(figures: Figures, above: str) -> None:
+    progress = [(float(at), float(rate)) for at, rate in _PROGRESS.findall(above)]
+    intervals = [(later[0] - earlier[0], later[1]) for earlier, later in pairwise(progress)]
+    figures.rate_range = rate_range([rate for _, rate in progress])
+    silent = (group for is_silent, group in groupby(intervals, lambda each: each[1] == 0) if is_silent)
+    figures.silence = max((sum(seconds for seconds, _ in group) for group in silent), default=0.0)
+
+
+def _add_ending(figures: Figures, above: str, below: str) -> None:
+    # The closing error of the run before may stand above, and the next run's errors below.
+    own = [line for line in _ABORTED.findall(above) if "Run was" not in line]
+    if aborted := own or [line for line in _ABORTED.findall(below) if "Run was" in line]:
+        figures.problems.append(f"pgbench was aborted: {aborted[0].strip()[:200]}")
+    # Printed by clients/pgbench/with-latencies.c.
+    for rank, microseconds in re.findall(rf"^percentile ({NUMBER}) ({COUNT})$", below, re.MULTILINE):
+        figures.percentiles[float(rank)] = int(microseconds) / 1e6
+    figures.latency_max = figures.percentiles.get(100.0)
