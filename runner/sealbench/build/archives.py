@@ -5,7 +5,7 @@ import posixpath
 import tarfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -36,6 +36,13 @@ def opened_tar(file: Path, name: str) -> Iterator[tarfile.TarFile]:
         ) from None
 
 
+def write_uncompressed(file: Path, copy: Path) -> None:
+    """Neither skopeo nor umoci takes every compression."""
+    with opened_tar(file, str(file)) as archive, tarfile.open(copy, "w") as plain:
+        for member in archive:
+            plain.addfile(member, archive.extractfile(member) if member.isfile() else None)
+
+
 @dataclass
 class Budget:
     """What the archives of one image hold together."""
@@ -50,10 +57,11 @@ class Budget:
             limits = f"{format_size(MAX_BYTES)} or {MAX_ENTRIES:,} files"
             raise SealbenchError(f"{self.name} holds more than {limits}", "make the image smaller")
 
-    def inspect(self, file: Path) -> set[str]:
+    def inspect(self, file: Path, *, is_layer: bool = False) -> set[str]:
         """Gives the names at the archive's top."""
         top = set()
-        with opened_tar(file, self.name) as archive:
+        # Some builders leave out a layer's last padding, and its digest has shown it to be whole.
+        with opened_tar(file, self.name) as archive, suppress(*([tarfile.ReadError] if is_layer else [])):
             for member in archive:
                 self.add(member.size)
                 # A symbolic link is only text, which is later read inside the image.

@@ -3,13 +3,12 @@
 import hashlib
 import json
 import re
-import tarfile
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
-from sealbench.build.archives import Budget, opened_tar
+from sealbench.build.archives import Budget, write_uncompressed
 from sealbench.build.builder import Builder
 from sealbench.build.cache import Entry, Manifest
 from sealbench.build.commands import build_command
@@ -106,12 +105,15 @@ def _from_path(builder: Builder, path: Path) -> ContainerImage:
 
     def build(entry: Path) -> ContainerManifest:
         with builder.cache.workspace(entry / "work") as work:
-            (work / _SOURCE).symlink_to(path)
             top = {each.name for each in path.iterdir()} if path.is_dir() else Budget(str(path)).inspect(path)
+            if path.is_dir():
+                (work / _SOURCE).symlink_to(path)
+            else:
+                write_uncompressed(path, work / _SOURCE)
             if transport := _transport(top, path.is_dir()):
                 hint = "save one image for linux/amd64 in it, and no other"
                 return _unpack_image(f"{transport}:{_SOURCE}", work, entry, str(path), hint)
-            copy_contained(path if path.is_dir() else _unpack_tarball(path, work), entry / TREE)
+            copy_contained(path if path.is_dir() else _unpack_tarball(work), entry / TREE)
         return ContainerManifest(image_digest=folder_digest(entry / TREE))
 
     inputs = {"path": str(path), "stamps": stamps}
@@ -151,7 +153,7 @@ def _unpack_image(source: str, work: Path, entry: Path, name: str, hint: str) ->
         raise SealbenchError(f"{name} is for {platform}", f"build it with --platform linux/{ARCHITECTURE}")
     budget = Budget(name)
     for layer in manifest["layers"]:
-        budget.inspect(blob(layer))
+        budget.inspect(blob(layer), is_layer=True)
     copy_contained(_apply_layers(work), entry / TREE)
     own = source.startswith("docker-archive") and build_command(
         *_SKOPEO, "inspect", "--raw", source, cwd=work
@@ -160,13 +162,10 @@ def _unpack_image(source: str, work: Path, entry: Path, name: str, hint: str) ->
     return ContainerManifest(image_digest=image_id, config=config.get("config") or {})
 
 
-def _unpack_tarball(path: Path, work: Path) -> Path:
+def _unpack_tarball(work: Path) -> Path:
     """As an image of one layer, since umoci keeps what it writes inside the tree."""
-    with opened_tar(path, str(path)) as archive, tarfile.open(work / "layer.tar", "w") as layer:
-        for member in archive:
-            layer.addfile(member, archive.extractfile(member) if member.isfile() else None)
     image = f"--image={_LAYOUT}:image"
-    for step in (("init", f"--layout={_LAYOUT}"), ("new", image), ("raw", "add-layer", image, "layer.tar")):
+    for step in (("init", f"--layout={_LAYOUT}"), ("new", image), ("raw", "add-layer", image, _SOURCE)):
         build_command("umoci", *step, cwd=work)
     return _apply_layers(work)
 

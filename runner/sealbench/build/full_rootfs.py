@@ -46,7 +46,7 @@ def _link(root: Path, path: str, destination: str) -> None:
 
 
 def describe_programs(root: Path, *, tolerant: bool = False) -> dict[str, Elf]:
-    """Programs and shared libraries by path. A linker's inputs are data, and with `tolerant` damaged files."""
+    """Programs and shared libraries by path. Left out: a linker's inputs, and if `tolerant` damaged files."""
 
     def read(path: Path) -> Elf | None:
         # pyelftools fails in many ways on a file that only begins as ELF does.

@@ -115,5 +115,6 @@ def secrets_in(value: Any) -> Iterator[str]:
     if isinstance(value, HeaderValue):
         yield from filter(None, [value.secret])
     elif isinstance(value, Strict | dict | list | tuple):
-        parts = value if isinstance(value, list | tuple) else dict(value).values()
+        table = vars(value) if isinstance(value, Strict) else value
+        parts = table.values() if isinstance(table, dict) else table
         yield from (secret for part in parts for secret in secrets_in(part))

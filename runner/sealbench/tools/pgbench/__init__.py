@@ -10,7 +10,7 @@ from sealbench.model.quantities import Count
 from sealbench.tools.base import Endpoint, Format, Invocation, Runner
 from sealbench.tools.figures import Figures, UnreadableError
 from sealbench.tools.load import START_SECONDS, LoadParameters, TimedTool
-from sealbench.tools.pgbench.report import read_pgbench, read_reports
+from sealbench.tools.pgbench.report import COMMAND, read_pgbench, read_reports
 
 _PROGRAM = "/usr/lib/postgresql/17/bin/pgbench"
 _SECONDS_TO_FILL_A_UNIT = 60.0
@@ -70,4 +70,4 @@ def _connection(endpoint: Endpoint, parameters: PgbenchParameters) -> str:
 
 
 TOOL = Pgbench()
-FORMAT = Format(read_pgbench, "postgres", "storage")
+FORMAT = Format(read_pgbench, "postgres", "storage", COMMAND)

@@ -7,6 +7,7 @@ from sealbench.model.trial import Scalar
 from sealbench.tools.base import Run
 from sealbench.tools.checks import assess
 from sealbench.tools.figures import COUNT, NUMBER, Figures, UnreadableError, rate_range, slug
+from sealbench.tools.pasted import CommandSyntax
 
 _NAME = "pgbench"
 _START = re.compile(r"^ *transaction type: (.+)$", re.MULTILINE)
@@ -19,14 +20,31 @@ _RATE = (
 )
 _PROGRESS = re.compile(rf"^ *progress: ({NUMBER}) s, ({NUMBER}) tps", re.MULTILINE)
 _ABORTED = re.compile(r"^.*(?:Run was aborted|client \d+ (?:script \d+ )?aborted).*$", re.MULTILINE)
-_NO_RUN = re.compile(r"^ *pgbench: (?:error|fatal): (.*)$", re.MULTILINE)
+_SWITCHES = (
+    "n no-vacuum v vacuum-all S select-only N skip-some-updates C connect r report-per-command l log i q"
+)
+COMMAND = CommandSyntax(
+    program="pgbench",
+    switches=_SWITCHES,
+    # The report shows these, or they leave the load as it is.
+    ignored=(
+        f"{_SWITCHES} c client j jobs T time t transactions M protocol s scale b builtin f file "
+        "h host p port U username d dbname P progress log-prefix"
+    ),
+    names={"R": "rate", "L": "latency-limit", "D": "define"},
+)
 
 
 def read_pgbench(text: str) -> list[Run]:
-    reports = read_reports(text)
-    if not reports and (error := _NO_RUN.search(text)):
-        reports = [Figures.failed(f"pgbench did not run: {error[1]}")]
-    return [(assess(figures, _NAME),) for figures in reports]
+    runs: list[Run] = []
+    for pasted in COMMAND.split(text):
+        reports = read_reports(pasted.text)
+        for figures in reports:
+            settings = pasted.settings(len(reports))
+            figures.parameters |= settings
+            figures.name += "".join(f"/{key}={value}" for key, value in settings.items())
+        runs += [(assess(figures, _NAME),) for figures in reports]
+    return runs
 
 
 def read_reports(text: str) -> list[Figures]:
@@ -39,7 +57,9 @@ def read_reports(text: str) -> list[Figures]:
         if not (rate := re.search(rf"^ *{_RATE}", body, re.MULTILINE)):
             if not _ABORTED.search(text[earlier:end]):
                 raise UnreadableError("its report is cut short before the line 'tps = '")
-            reports.append(Figures.failed("pgbench was aborted before any transaction"))
+            failed = Figures.failed("pgbench was aborted before any transaction")
+            failed.name = _NAME
+            reports.append(failed)
         else:
             # A run's progress and errors come above its report, and only its closing error below.
             report = _figures(
@@ -105,6 +125,6 @@ def _add_ending(figures: Figures, above: str, below: str) -> None:
     if aborted := own or [line for line in _ABORTED.findall(below) if "Run was" in line]:
         figures.problems.append(f"pgbench was aborted: {aborted[0].strip()[:200]}")
     # Printed by clients/pgbench/with-latencies.c.
-    for rank, microseconds in re.findall(rf"^percentile ({NUMBER}) ({COUNT})$", below, re.MULTILINE):
+    for rank, microseconds in re.findall(rf"^percentile ({NUMBER}) ({COUNT})\n", below, re.MULTILINE):
         figures.percentiles[float(rank)] = int(microseconds) / 1e6
     figures.latency_max = figures.percentiles.get(100.0)

@@ -1,0 +1,97 @@
+"""Container images, made here from Debian's BusyBox."""
+
+import shutil
+import subprocess
+
+from sealbench.build.builder import Builder
+from sealbench.model.settings import load_settings
+from sealbench.runtimes.linux.images import busybox_rootfs
+
+ENTRY_POINT = """#!/bin/sh
+set -e
+ids=$(busybox id -u):$(busybox id -g)
+echo "$GREETING from $ids in $PWD, $(busybox cat /var/cache/seed)" >/var/cache/page
+busybox cat /var/cache/page >/var/log/out
+exec "$@"
+"""
+CONFIG = (
+    *("--config.entrypoint=entry.sh", "--config.cmd=server", "--config.cmd=/var/cache/page"),
+    *("--config.env=GREETING=hello", "--config.env=odd.name=1", "--config.workingdir=/srv"),
+    *("--config.user=shop", "--config.exposedports=80/tcp"),
+)
+SERVER = r"""
+#include <netinet/in.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+int main(int argc, char **argv) {
+    char page[200] = "", reply[400], request[4096];
+    fgets(page, sizeof page, fopen(argv[1], "r"));
+    int size = sprintf(reply, "HTTP/1.1 200 OK\r\nContent-Length: %zu\r\n\r\n%s", strlen(page), page);
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons(80)};
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+    if (bind(listener, (void *)&address, sizeof address) || listen(listener, 64)) return perror("bind"), 1;
+    signal(SIGCHLD, SIG_IGN);
+    for (int client; (client = accept(listener, 0, 0)) >= 0; close(client))
+        if (!fork()) {
+            while (read(client, request, sizeof request) > 0) write(client, reply, size);
+            return 0;
+        }
+}
+"""
+
+
+def run(*argv, cwd):
+    subprocess.run(list(map(str, argv)), cwd=cwd, check=True, capture_output=True)
+
+
+def store_files(tree):
+    """As real images do, it has absolute links, a log that is /dev/stdout, and files that cannot run."""
+    shutil.copytree(busybox_rootfs(Builder.create(load_settings())).path, tree, dirs_exist_ok=True)
+    texts = {
+        "usr/local/bin/entry.sh": ENTRY_POINT,
+        "etc/passwd": "root:x:0:0::/:/bin/sh\nshop:x:1234:2345::/:/bin/sh\n",
+        "var/cache/seed": "seeded",
+        "opt/damaged": "\x7fELF and no more",
+        'opt/a "name"': "",
+        "srv/server.c": SERVER,
+    }
+    for name, text in texts.items():
+        (tree / name).parent.mkdir(parents=True, exist_ok=True)
+        (tree / name).write_text(text)
+    (tree / "usr/local/bin/entry.sh").chmod(0o755)
+    run("cc", "-w", "-static-pie", "srv/server.c", "-o", "usr/local/bin/server", cwd=tree)
+    # Its libraries are this machine's, and not in the image.
+    shutil.copy(
+        "/usr/bin/ssh-keygen" if shutil.which("ssh-keygen") else "/usr/bin/tar", tree / "opt/stranger"
+    )
+    (tree / "var/log").mkdir()
+    for name, target in {
+        "bin/sh": "/bin/busybox",
+        "var/log/out": "/dev/stdout",
+        "opt/up": "../../../etc",
+    }.items():
+        (tree / name).symlink_to(target)
+    return tree
+
+
+def oci_layout(folder, tree, *config):
+    """`folder`/layout, in which a second layer removes a file of the first."""
+    image = "--image=layout:latest"
+    (tree / "removed").write_text("gone")
+    run("umoci", "init", "--layout=layout", cwd=folder)
+    run("umoci", "new", image, cwd=folder)
+    run("umoci", "insert", "--rootless", image, tree, "/", cwd=folder)
+    run("umoci", "insert", "--rootless", image, "--whiteout", "/removed", cwd=folder)
+    run("umoci", "config", image, *config, "--author=a test", cwd=folder)
+    run("umoci", "gc", "--layout=layout", cwd=folder)
+    (tree / "removed").unlink()
+    return folder / "layout"
+
+
+def saved(folder, transport, name):
+    tag = ":store:latest" if transport == "docker-archive" else ""
+    run("skopeo", "copy", "oci:layout", f"{transport}:{name}{tag}", cwd=folder)
+    return folder / name

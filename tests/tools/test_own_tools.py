@@ -1,0 +1,96 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sealbench.hosts import Completed
+from sealbench.model.errors import SealbenchError
+from sealbench.tools import find_tool
+from sealbench.tools.base import Endpoint
+
+SPEC = """
+command = ["/bin/load", "{address}:{port}", "-d{duration}s", "{script}", "${home}"]
+prepare = [["/bin/load", "--fill={rows}"]]
+parameters = { script = "a b", rows = 5, connections = 7 }
+root = {}
+[figures]
+throughput = { json_path = "$.totals.rate" }
+errors = { json_path = ".totals.failed" }
+requests = 'sent (\\S+)'
+latency_p99 = { json_path = 'times[0]."p(99)"', unit = "ms" }
+"""
+REPORT = {"totals": {"rate": 50.5, "failed": 0}, "times": [{"p(99)": 20}]}
+ENDPOINT = Endpoint("192.0.2.1", 80)
+
+
+def tool_of(folder, text=SPEC):
+    (folder / "load.toml").write_text(text)
+    return find_tool("load", folder)
+
+
+def judged(tool, report=REPORT, before="sent 1\nsent 1,234,567\n", status=0):
+    done = Completed((), status, f"{before}{json.dumps(report, indent=1)}\n".encode(), b"50% done", 10.0)
+    return tool.check_run(done, ENDPOINT, tool.resolve({}, "a test"))
+
+
+def test_it_prepares_warms_up_and_fills_in_its_placeholders(tmp_path):
+    tool, ran = tool_of(tmp_path), []
+
+    def run(step, invocation):
+        ran.append((step, invocation.argv[1:3]))
+        return Completed((), 0, b"", b"", 0)
+
+    parameters = tool.resolve({"script": "{port}; x"}, "a test")
+    assert tool.prepare(run, ENDPOINT, parameters).argv[2:] == ("-d10s", "{port}; x", "${home}")
+    assert ran == [("prepare-1", ("--fill=5",)), ("warm-up", ("192.0.2.1:80", "-d2s"))]
+    assert (tool.connections(parameters), parameters.on_cpus(8).workers) == (7, 1)
+
+
+def test_its_figures_come_from_patterns_and_json_in_base_units(tmp_path):
+    reading = judged(tool_of(tmp_path))
+    assert reading.problems == ()
+    assert [reading.value(name) for name in ("throughput", "requests", "latency_p99")] == [
+        50.5,
+        1234567,
+        0.02,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"report": REPORT | {"totals": {"rate": 5}}}, "has no error count"),
+        ({"report": REPORT | {"totals": {"rate": 5, "failed": 9999}}}, "9999 errors"),
+        ({"report": REPORT | {"totals": {"rate": True, "failed": 0}}}, "not a plain number"),
+        ({"before": "sent 1,234\n"}, "'1,234' is not a plain number"),
+        ({"status": 3}, "exited with 3"),
+    ],
+)
+def test_a_doubtful_run_is_invalid(tmp_path, change, cause):
+    assert cause in judged(tool_of(tmp_path), **change).problems[0]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("{duration}", "{duratoin}", "unknown placeholder {duratoin}.*did you mean 'duration'"),
+        ("latency_p99", "latency_99", "unknown key 'figures.latency_99'.*latency_p99"),
+        (', unit = "ms"', "", "'figures.latency_p99.unit' is missing"),
+        ("$.totals.rate", "totals..rate", "is not a JSON path"),
+        ("rows = 5", "rows = 5, workers = 1", "'workers' is sealbench's own"),
+    ],
+)
+def test_a_mistake_in_its_file_is_named(tmp_path, old, new, cause):
+    with pytest.raises(SealbenchError, match=cause):
+        tool_of(tmp_path, SPEC.replace(old, new))
+
+
+@settings(derandomize=True, max_examples=150, database=None, deadline=None)
+@given(
+    st.text(max_size=20), st.none() | st.floats() | st.text(max_size=6) | st.lists(st.integers(), max_size=2)
+)
+def test_any_output_gives_a_finite_figure_or_a_problem(tmp_path_factory, noise, rate):
+    tool = tool_of(tmp_path_factory.getbasetemp())
+    reading = judged(tool, REPORT | {"totals": {"rate": rate, "failed": 0}}, f"{noise}\nsent 5\n")
+    assert reading.problems or 0 < reading.value("throughput") < float("inf")

@@ -1,0 +1,59 @@
+"""Writable folders and setup commands, and what a failed start shows."""
+
+import pytest
+
+from support.cli import figures, runner, write_workload
+from support.sweeps import sweep
+
+pytestmark = pytest.mark.system
+
+JOB = """
+description = "Reads what its setup wrote"
+category = "cpu"
+root = { packages = ["busybox"], keep = ["/bin/busybox"] }
+writable = { "/data" = "memory", "/data/inner" = "%s" }
+setup = [["/bin/busybox", "sh", "-c", "%s"], ["/bin/busybox", "mv", "/data/a", "/data/inner/b"]]
+scenarios.one.command = ["/bin/busybox", "sh", "-ec", '''
+    echo @sealbench begin; echo >/etc/x || echo @sealbench metric read $(busybox cat /data/inner/b) s
+    echo @sealbench end
+''']
+"""
+
+
+def job(folder, setup, place="memory"):
+    return write_workload(folder, "job", JOB % (place, setup))
+
+
+def test_setup_runs_first_in_the_same_folders_and_outside_the_start_time(tmp_path):
+    flags = (
+        "--workload",
+        job(tmp_path, "busybox sleep 3; echo {vcpus}7 >/data/a"),
+        "--target",
+        "native,sealed+stock-kernel",
+    )
+    for trial in sweep(tmp_path / "out", *flags):
+        found = figures(trial, "one")
+        assert found["read"] == 17
+        assert found["time_to_ready"] < trial.seconds - 3
+
+
+def test_a_failed_setup_shows_its_first_error_and_its_last_lines(tmp_path):
+    flags = (
+        "--workload",
+        job(tmp_path, "busybox cat /absent; busybox seq 50; exit 4"),
+        "--target",
+        "native,sealed+stock-kernel",
+    )
+    for trial in sweep(tmp_path / "out", *flags, status=1):
+        (problem,) = trial.problems
+        assert "a setup command failed: the program exited with 4" in problem
+        assert "its first error is \"cat: can't open '/absent': No such file or directory\"" in problem
+        assert "\n50\n" in problem
+
+
+def test_a_runtime_without_a_disk_is_refused_with_the_reason(tmp_path):
+    done = runner(
+        "sweep", "--workload", job(tmp_path, "", "disk"), "--target", "sealed+stock-kernel", cwd=tmp_path
+    )
+    assert done.status == 2
+    assert "it needs disk, and a sealed guest has no disk driver" in done.err
