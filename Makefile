@@ -21,7 +21,7 @@ CI_PACKAGES := openssh-server sudo
 setup: $(BIN)/runner
 
 demo: setup
-	$(BIN)/runner sweep plans/demo.toml --skip-unavailable
+	$(BIN)/runner sweep plans/demo.toml --skip-unavailable --html
 
 image: setup
 	@test -n "$$WORKLOAD" || test "$$RUNTIME" = client || \

@@ -48,6 +48,11 @@ class Decision:
         overheads = [each for each in (self.overhead, self.to_native) if each]
         return unique([*self.own_flags, *(mark for each in overheads for mark in each.marks)])
 
+    @property
+    def has_other_baseline(self) -> bool:
+        """Whether `to_native` says anything that `overhead` does not."""
+        return any(row.to_native and row.to_native is not row.comparison for row in self.rows)
+
     def cells(self, metric: str) -> list[ResultCell]:
         return [row.cell for row in self.rows if row.cell.figure.metric == metric]
 

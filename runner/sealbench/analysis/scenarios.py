@@ -1,6 +1,7 @@
 """The parts of a grid point's name: BASE/KEY=VALUE/KEY=VALUE."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Sequence
 
 from sealbench.model.trial import STARTUP_SCENARIO
 
@@ -27,3 +28,22 @@ def is_within(scenario: str, name: str) -> bool:
 
 def is_startup(scenario: str) -> bool:
     return is_within(scenario, STARTUP_SCENARIO)
+
+
+def magnitude(value: str) -> float | None:
+    """Of a coordinate such as 8, 0.5, 64k or 2G."""
+    found = re.fullmatch(r"(\d{1,30}(?:\.\d+)?) ?(?:([kmgt])i?b?)?", value, re.IGNORECASE | re.ASCII)
+    return float(found[1]) * 1024.0 ** " kmgt".index((found[2] or " ").lower()) if found else None
+
+
+def in_natural_order(scenarios: Sequence[str]) -> list[str]:
+    """Each grid's points together and by rising numbers. Names stay in the order in which they first come."""
+    names: dict[str, int] = {}
+
+    def rank(part: str) -> tuple[float, ...]:
+        key, equals, value = part.partition("=")
+        number = magnitude(value) if equals else None
+        place = names.setdefault(key, len(names))
+        return (place, 1, names.setdefault(part, len(names))) if number is None else (place, 0, number)
+
+    return sorted(scenarios, key=lambda scenario: list(map(rank, scenario.split("/"))))

@@ -8,6 +8,7 @@ from sealbench.analysis.baselines import default_baseline, find_target, native_o
 from sealbench.analysis.cells import Cells, Figure, ResultCell, Run, collect, unique
 from sealbench.analysis.comparison import Comparison, Rules, compare
 from sealbench.analysis.quality import quality_flags
+from sealbench.analysis.scenarios import in_natural_order
 from sealbench.model.errors import unknown
 from sealbench.model.trial import Trial
 from sealbench.store import Results
@@ -74,6 +75,8 @@ class Study:
     def _rows(self, workload: str, rules: Rules, chosen: str | None) -> list[StudyRow]:
         trials = [run.trial for run in self.runs if run.trial.workload == workload]
         baselines = choose_baselines(trials, self.targets)
+        if all(each.record.plan.get("like_with_like") for each in self.sources):
+            baselines = _like_with_like(baselines, trials)
         if chosen:
             baselines = {target: None if target == chosen else chosen for target in baselines}
         natives = {target: native_of(target, list(baselines)) for target in baselines}
@@ -96,8 +99,9 @@ class Study:
 
     def _figures(self, workload: str) -> list[Figure]:
         figures = [figure for figure in self.cells if figure.workload == workload]
-        scenarios = unique(figure.scenario for figure in figures)
-        return sorted(figures, key=lambda figure: scenarios.index(figure.scenario))
+        scenarios = in_natural_order(unique(figure.scenario for figure in figures))
+        places = {scenario: place for place, scenario in enumerate(scenarios)}
+        return sorted(figures, key=lambda figure: places[figure.scenario])
 
 
 def choose_baselines(trials: Sequence[Trial], order: Sequence[str]) -> dict[str, str | None]:
@@ -112,6 +116,18 @@ def choose_baselines(trials: Sequence[Trial], order: Sequence[str]) -> dict[str,
     return {
         target: twins[target] if twins.get(target) in targets else default_baseline(target, targets)
         for target in targets
+    }
+
+
+def _like_with_like(baselines: dict[str, str | None], trials: Sequence[Trial]) -> dict[str, str | None]:
+    """An emulated guest is compared with the first emulated guest, and never with a process."""
+    guests = {trial.target for trial in trials if trial.conditions.accelerator == "tcg"}
+    first = next(
+        (target for target in baselines if target in guests and baselines[target] not in guests), None
+    )
+    return {
+        target: baseline if target not in guests or baseline in guests else None if target == first else first
+        for target, baseline in baselines.items()
     }
 
 

@@ -13,10 +13,12 @@ import typer
 
 from sealbench import __version__
 from sealbench.cli import (
+    archive,
+    doctor,
     image,
     importing,
     leak_check,
-    machine,
+    listing,
     new_workload,
     report,
     setup,
@@ -35,8 +37,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(machine.doctor)
-app.command("list")(machine.list_cells)
+app.command()(doctor.doctor)
+app.command("list")(listing.list_cells)
 app.command()(new_workload.new_workload)
 app.command()(image.image)
 app.command()(tcb.tcb)
@@ -46,6 +48,7 @@ app.command()(report.export)
 app.command()(report.compare)
 app.command("import")(importing.import_results)
 app.command()(verify.verify)
+app.command()(archive.archive)
 app.command("leak-check")(leak_check.leak_check)
 app.command()(upkeep.clean)
 app.command()(upkeep.schema)

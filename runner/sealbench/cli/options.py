@@ -20,3 +20,4 @@ Refresh = Annotated[bool, typer.Option("--refresh", help="Resolve package versio
 Hosts = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A hosts file, whose machines targets name as @NAME.")
 ]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Print everything.")]

@@ -4,6 +4,7 @@ import io
 import json
 import logging
 import sys
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
 log = logging.getLogger(__name__)
+
+_WIDTH = 100
 
 
 class _Messages(logging.Handler):
@@ -56,6 +59,14 @@ def complain(message: str, hint: str = "") -> None:
 
 def print_json(data: object) -> None:
     print(json.dumps(data, indent=2, allow_nan=False))
+
+
+def print_wrapped(lead: str, text: str) -> None:
+    """Later lines start below the text's own start."""
+    wrapper = textwrap.TextWrapper(
+        _WIDTH, lead, " " * len(lead), break_long_words=False, break_on_hyphens=False
+    )
+    print(wrapper.fill(text) or lead.rstrip())
 
 
 def split_names(values: list[str] | None) -> list[str]:

@@ -23,7 +23,7 @@ Workloads = Annotated[Names, typer.Option("--workload", metavar="W,..", help="On
 Targets = Annotated[Names, typer.Option("--target", metavar="T,..", help="Only these targets.")]
 Scenarios = Annotated[Names, typer.Option("--scenario", metavar="S,..", help="Only these scenarios.")]
 Metrics = Annotated[Names, typer.Option("--metric", metavar="M,..", help="Only these metrics.")]
-AllMetrics = Annotated[bool, typer.Option("--all", help="Every metric, and not only the headlines.")]
+AllMetrics = Annotated[bool, typer.Option("--all", help="Every metric and every table.")]
 Expected = Annotated[
     Names,
     typer.Option(
@@ -68,6 +68,13 @@ def report(
     plot_formats: Annotated[
         Names, typer.Option("--plot-format", metavar="F,..", help="Of svg, pdf and png; by default all.")
     ] = None,
+    plot_kinds: Annotated[
+        Names, typer.Option("--plot", metavar="P,..", help="Only these plots, such as overview or scaling.")
+    ] = None,
+    plot_widths: Annotated[
+        Names,
+        typer.Option("--plot-width", metavar="W,..", help="Of single and double column; by default both."),
+    ] = None,
     include_flawed: Annotated[
         bool,
         typer.Option("--include-flawed", help="Show invalid trials' figures, marked and without verdicts."),
@@ -78,7 +85,7 @@ def report(
     ] = None,
     strict: Strict = False,
 ) -> None:
-    """Print means, ratios and verdicts from results folders."""
+    """Print the answer and its table, from results folders or archives."""
     from sealbench.analysis.prices import read_prices
     from sealbench.report import formats, model
     from sealbench.report.gate import budget_gate
@@ -94,13 +101,15 @@ def report(
     if strict and budget is None:
         raise SealbenchError("--strict needs a budget to be strict about", "add --fail-over 30%")
     limit = None if budget is None else _share("--fail-over", budget, below=math.inf)
-    if plot_formats and not plots:
-        raise SealbenchError("--plot-format needs a folder for the plots", "add --plots DIR")
+    plot_choices = {"--plot-format": plot_formats, "--plot": plot_kinds, "--plot-width": plot_widths}
+    if not plots and (flag := next((flag for flag, names in plot_choices.items() if names), None)):
+        raise SealbenchError(f"{flag} needs a folder for the plots", "add --plots DIR")
     built = model.build_report(model.read_folders(folders or []), options)
     if plots:
         from sealbench.report.plots import save_plots
 
-        log.info(f"saved {len(save_plots(built, plots, split_names(plot_formats)))} files in {plots}")
+        saved = save_plots(built, plots, *map(split_names, plot_choices.values()))
+        log.info(f"saved {len(saved)} files in {plots}")
     gate = None if limit is None else budget_gate(built, limit, strict)
     _write(formats.render_report(built, form or formats.suggested_by(output), gate), output)
     if gate:

@@ -1,16 +1,18 @@
 """runner setup"""
 
 import logging
+import sys
 from typing import Annotated
 
 import typer
 
 from sealbench.cli.options import Json
 from sealbench.cli.output import print_json
+from sealbench.model.errors import SealbenchError
 
 log = logging.getLogger(__name__)
 
-app = typer.Typer(help="Install what this machine lacks into the cache.", no_args_is_help=True)
+app = typer.Typer(help="Install what this machine lacks.", no_args_is_help=True)
 
 
 @app.command()
@@ -36,3 +38,31 @@ def qemu(
         log.info(f"sweeps go on using {settings.qemu} until the setting `qemu` is removed")
     else:
         log.info("sweeps use it from now on, unless only the system's QEMU can launch this host's TEE")
+
+
+def _from_official_packages(
+    context: typer.Context,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be done.")] = False,
+    codename: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Take the packages of this system.")
+    ] = None,
+    mirror: Annotated[str | None, typer.Option(metavar="URL", help="Download from URL/HOST/PATH.")] = None,
+) -> None:
+    from sealbench.commands.setup import Setup
+    from sealbench.model.settings import load_settings
+
+    setup = Setup.of(context.info_name or "", load_settings(), mirror, codename)
+    print(f"To install {setup.name}, sealbench will:", *(f"- {step}" for step in setup.steps()), sep="\n")
+    if dry_run:
+        return
+    if not yes and not (sys.stdin.isatty() and typer.confirm("Go on?", err=True)):
+        raise SealbenchError("nothing was installed", "add --yes to go on without being asked")
+    setup.install()
+    log.info(f"installed {setup.name}")
+
+
+for _name in ("kraft", "gramine", "occlum", "vegeta", "memtier_benchmark"):
+    app.command(_name, help=f"Install {_name} from its official packages, after showing how.")(
+        _from_official_packages
+    )

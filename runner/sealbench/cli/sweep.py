@@ -1,5 +1,6 @@
 """`runner sweep`."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -21,9 +22,9 @@ def sweep(
     quick: Annotated[bool, typer.Option("--quick", help="One short scenario a workload, one round.")] = False,
     client: Annotated[str | None, typer.Option(metavar="vm|host", help="Where the load tools run.")] = None,
     hosts: Hosts = None,
-    vcpus: Annotated[int | None, typer.Option(metavar="N", help="CPUs of each target.")] = None,
+    vcpus: Annotated[list[str] | None, typer.Option(metavar="N,..", help="CPUs of each target.")] = None,
     memory: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="Memory of each target, such as 4G.")
+        list[str] | None, typer.Option(metavar="SIZE,..", help="Memory of each target, such as 4G.")
     ] = None,
     variant: Variant = None,
     suite: Suite = None,
@@ -35,6 +36,12 @@ def sweep(
     resume: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Finish a sweep that was cut short.")
     ] = None,
+    repeat: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Run the sweep of a folder or an archive anew.")
+    ] = None,
+    html: Annotated[
+        bool, typer.Option("--html", help="Also write report.html into the sweep's folder.")
+    ] = False,
     retry_failed: Annotated[
         bool, typer.Option("--retry-failed", help="With --resume, run the invalid trials again.")
     ] = False,
@@ -44,7 +51,7 @@ def sweep(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the trials and their commands.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Run workloads on targets, round after round, and print the table."""
+    """Run workloads on targets, round after round, and print the answer."""
     from sealbench.cli import sweeping
     from sealbench.plan.request import make_request
 
@@ -55,23 +62,31 @@ def sweep(
         "rounds": rounds,
         "quick": quick or None,
         "client": client,
-        "vcpus": vcpus,
-        "memory": memory,
+        "vcpus": [int(each) if re.fullmatch(r"-?[0-9]{1,9}", each) else each for each in split_names(vcpus)],
+        "memory": split_names(memory),
         "variant": variant,
         "suite": suite,
         "seed": seed,
     }
+    has_plan, ending = (
+        plan or any(value not in (None, []) for value in flags.values()),
+        sweeping.Ending(as_json, html),
+    )
     if resume:
-        if plan or out or refresh or dry_run or any(value not in (None, []) for value in flags.values()):
+        if has_plan or out or refresh or dry_run or repeat:
             raise SealbenchError("--resume takes its plan from the folder", "drop the other flags")
         if shard:
             sweeping.run_shard(resume, shard)
         else:
-            sweeping.resume_sweep(resume, hosts, retry_failed, as_json)
+            sweeping.resume_sweep(resume, hosts, retry_failed, ending)
     elif retry_failed:
         raise SealbenchError("--retry-failed goes with --resume", "add --resume DIR")
+    elif repeat:
+        if has_plan or refresh or dry_run or slurm:
+            raise SealbenchError("--repeat takes its plan from the earlier sweep", "drop the other flags")
+        sweeping.repeat_sweep(repeat, hosts, out, skip_unavailable, ending)
     elif dry_run:
         sweeping.print_dry_run(make_request(plan, flags, hosts=hosts), skip_unavailable, as_json)
     else:
         begin = sweeping.begin_on_slurm if slurm else sweeping.begin
-        begin(make_request(plan, flags, refresh=refresh, hosts=hosts), out, skip_unavailable, as_json)
+        begin(make_request(plan, flags, refresh=refresh, hosts=hosts), out, skip_unavailable, ending)

@@ -4,6 +4,7 @@ import logging
 import shlex
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
@@ -16,8 +17,11 @@ from sealbench.model.errors import SealbenchError
 from sealbench.model.trial import Gap, Trial
 from sealbench.plan.dry_run import dry_run
 from sealbench.plan.request import Request
-from sealbench.store import ResultsFolder
+from sealbench.store import Results, ResultsFolder
+from sealbench.store.writing import replace_files
+from sealbench.sweep.inputs import keep_inputs
 from sealbench.sweep.prepare import Prepared, prepare
+from sealbench.sweep.repeat import differences, files_left_out, repeat_request
 from sealbench.sweep.resume import prepare_again
 from sealbench.sweep.run import Sweep
 from sealbench.testbed.client_place import PLAIN_CLIENT_ADVICE, shared_tee_warning
@@ -25,27 +29,59 @@ from sealbench.testbed.client_place import PLAIN_CLIENT_ADVICE, shared_tee_warni
 log = logging.getLogger(__name__)
 
 _INTERRUPTED = 130
+_PAGE = "report.html"
 
 
-def begin(request: Request, out: Path | None, skip_unavailable: bool, as_json: bool) -> None:
+@dataclass(frozen=True)
+class Ending:
+    """What a sweep gives when it is done."""
+
+    as_json: bool
+    html: bool
+
+
+def begin(
+    request: Request, out: Path | None, skip_unavailable: bool, ending: Ending, earlier: Results | None = None
+) -> None:
     if out:
         ResultsFolder.check_unused(out)
     _warn_of_clients(request)
     prepared = prepare(request, ["runner", *sys.argv[1:]], skip_unavailable=skip_unavailable)
+    if earlier and (changes := list(differences(earlier, prepared))):
+        log.warning("\n  ".join([f"this differs from the sweep in {earlier.path}:", *changes]))
+    elif earlier:
+        log.info(f"every package and program has the version that it had in {earlier.path}")
     folder = ResultsFolder.create(out, prepared.record)
+    keep_inputs(prepared, folder.path)
     _say_gaps(prepared.record.unavailable)
     with folder.claimed():
-        _run(prepared, folder, retry_failed=False, as_json=as_json)
+        _run(prepared, folder, retry_failed=False, ending=ending)
 
 
-def begin_on_slurm(request: Request, out: Path | None, skip_unavailable: bool, as_json: bool) -> None:
+def repeat_sweep(
+    path: Path, hosts: Path | None, out: Path | None, skip_unavailable: bool, ending: Ending
+) -> None:
+    earlier = ResultsFolder(path).read()
+    for line in files_left_out(earlier):
+        log.warning(f"{path} lacks {line}")
+    # The plan also names the targets that the earlier sweep could not run.
+    begin(
+        repeat_request(earlier, hosts),
+        out,
+        skip_unavailable or bool(earlier.record.unavailable),
+        ending,
+        earlier,
+    )
+
+
+def begin_on_slurm(request: Request, out: Path | None, skip_unavailable: bool, ending: Ending) -> None:
     if out:
         ResultsFolder.check_unused(out)
     record = plan_for_slurm(request, ["runner", *sys.argv[1:]], skip_unavailable=skip_unavailable)
-    _run_on_slurm(ResultsFolder.create(out, record), as_json)
+    _run_on_slurm(ResultsFolder.create(out, record), ending)
 
 
-def _run_on_slurm(folder: ResultsFolder, as_json: bool) -> NoReturn:
+def _run_on_slurm(folder: ResultsFolder, ending: Ending) -> NoReturn:
     try:
         with folder.claimed():
             missing = run_on_slurm(folder)
@@ -59,7 +95,7 @@ def _run_on_slurm(folder: ResultsFolder, as_json: bool) -> NoReturn:
         raise SealbenchError("no round finished", _go_on(folder))
     if missing:
         log.info(_go_on(folder))
-    _conclude(folder, trials, as_json, complete=not missing)
+    _conclude(folder, trials, ending, complete=not missing)
 
 
 def run_shard(path: Path, round: int) -> None:
@@ -74,21 +110,21 @@ def _go_on(folder: ResultsFolder) -> str:
     return f"go on with: runner sweep --resume {shlex.quote(str(folder.path))}"
 
 
-def resume_sweep(path: Path, hosts: Path | None, retry_failed: bool, as_json: bool) -> None:
+def resume_sweep(path: Path, hosts: Path | None, retry_failed: bool, ending: Ending) -> None:
     folder = ResultsFolder(path)
     record = folder.read_record()
     if is_on_slurm(record):
         if retry_failed or hosts:
             raise SealbenchError("a sweep on Slurm resumes by whole rounds", "give --resume DIR alone")
-        _run_on_slurm(folder, as_json)
+        _run_on_slurm(folder, ending)
     with folder.claimed():
         prepared = prepare_again(folder, hosts)
         # A cell that was given up gets another chance.
         folder.write_record(record.model_copy(update={"unavailable": prepared.record.unavailable}))
-        _run(prepared, folder, retry_failed, as_json)
+        _run(prepared, folder, retry_failed, ending)
 
 
-def _run(prepared: Prepared, folder: ResultsFolder, retry_failed: bool, as_json: bool) -> None:
+def _run(prepared: Prepared, folder: ResultsFolder, retry_failed: bool, ending: Ending) -> None:
     stored = {trial.id: trial for trial in folder.read().trials}
     go_on = _go_on(folder)
     try:
@@ -102,21 +138,27 @@ def _run(prepared: Prepared, folder: ResultsFolder, retry_failed: bool, as_json:
         raise SealbenchError(
             f"the sweep stopped: {error}", f"{len(stored)} trials are kept; {go_on}"
         ) from None
-    _conclude(folder, running.outcomes, as_json)
+    _conclude(folder, running.outcomes, ending)
 
 
 def _conclude(
-    folder: ResultsFolder, trials: Sequence[Trial], as_json: bool, complete: bool = True
+    folder: ResultsFolder, trials: Sequence[Trial], ending: Ending, complete: bool = True
 ) -> NoReturn:
     invalid = sum(not trial.valid for trial in trials)
-    if as_json:
+    if ending.as_json:
         print_json({"dir": str(folder.path), "trials": len(trials), "invalid": invalid})
     else:
-        from sealbench.report.terminal import print_report  # SciPy takes a while to load.
-
-        print_report([folder.path])
-    log.info(f"results are in {folder.path}")
+        sys.stdout.write(_report(folder, "table"))
+    if ending.html:
+        replace_files({folder.path / _PAGE: _report(folder, "html").encode()})
+    log.info(f"results are in {folder.path}" + (f"; open {folder.path / _PAGE}" if ending.html else ""))
     raise typer.Exit(1 if invalid or not complete else 0)
+
+
+def _report(folder: ResultsFolder, form: str) -> str:
+    from sealbench.report import formats, model  # SciPy takes a while to load.
+
+    return formats.render_report(model.build_report([folder.read()], model.Options()), form)
 
 
 def _warn_of_clients(request: Request) -> None:

@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 
 def verify(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A results folder.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A results folder or an archive.")],
     as_json: Json = False,
 ) -> None:
     """Check each confidential trial's stored evidence again, offline and as of the trial's time."""

@@ -1,10 +1,11 @@
 """Every check of this machine and of other hosts, for `runner doctor`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from sealbench.build.builder import Builder
 from sealbench.build.commands import BUILD_PROGRAMS
-from sealbench.commands.tee_doctor import tee_checks
+from sealbench.commands.tee_doctor import absent_tees, tee_checks
 from sealbench.hosts import Host, LocalHost
 from sealbench.hosts.cores import allocate
 from sealbench.hosts.fleet import Fleet
@@ -26,6 +27,7 @@ from sealbench.testbed.routes import route_checks
 from sealbench.testbed.tool_rootfs import tool_obstacle
 from sealbench.tools import TOOLS
 
+RUNS_EMULATED = "runs emulated"
 _HOST_PROGRAMS = {
     "tar": "tar",
     **dict.fromkeys(("flock", "lscpu", "nsenter", "setsid", "taskset", "unshare"), "util-linux"),
@@ -37,6 +39,10 @@ _HOST_PROGRAMS = {
 class Section:
     title: str
     checks: list[Check]
+    # Some of those checks: whether each target runs, what only adds noise, and TEEs that the processor lacks.
+    targets: Sequence[Check] = ()
+    noise: Sequence[Check] = ()
+    beside_the_point: Sequence[Check] = ()
 
 
 def examine(host: Host, builder: Builder) -> list[Section]:
@@ -46,13 +52,19 @@ def examine(host: Host, builder: Builder) -> list[Section]:
         *_acceleration(host, builder),
     ]
     building, tools = _building(builder.settings)
+    tees = {tee.name: tee_checks(host, builder, tee) for tee in all_tees()}
+    absent, noisy = absent_tees(host, builder.settings), noise.checks(host)
     return [
         building,
         Section("The testbed", [*dict.fromkeys(testbed), _cores(host)]),
         tools,
-        Section("TEEs", [check for tee in all_tees() for check in tee_checks(host, builder, tee)]),
-        Section("Sources of noise, which stop no sweep", noise.checks(host)),
-        Section("Targets", _targets(host, builder)),
+        Section(
+            "TEEs",
+            [check for checks in tees.values() for check in checks],
+            beside_the_point=[check for name in absent for check in tees[name]],
+        ),
+        Section("Sources of noise, which stop no sweep", noisy, noise=noisy),
+        _targets(host, builder),
     ]
 
 
@@ -60,19 +72,22 @@ def examine_hosts(fleet: Fleet, builder: Builder) -> list[Section]:
     """This machine as the one that builds, and each host of the hosts file."""
     sections = _building(builder.settings)
     for name, host in fleet.remote.items():
-        targets = []
+        targets, noisy = Section("", []), []
         try:
             checks = _basics(host)
             if host in fleet.target_hosts and checks[-1].ok:
                 checks += [namespace_check(host), *route_checks(host, builder.settings), _cores(host)]
                 said = {check.detail for check in checks}
                 checks += [check for check in _acceleration(host, builder) if check.detail not in said]
-                checks += [*twin_checks(host), *_present_tees(host, builder), *noise.checks(host)]
-                targets = _targets(host, builder)
+                checks += [*twin_checks(host), *_present_tees(host, builder)]
+                targets, noisy = _targets(host, builder), noise.checks(host)
         except HostError as error:
             checks = [Check("ssh", False, error.message, error.hint)]
-        named = [replace(check, name=f"{name}: {check.name}") for check in checks]
-        sections.append(Section(f"Host {name} ({host.entry.ssh})", [*named, *targets]))
+        checks, noisy = (
+            [replace(check, name=f"{name}: {check.name}") for check in each] for each in (checks, noisy)
+        )
+        title = f"Host {name} ({host.entry.ssh})"
+        sections.append(replace(targets, title=title, checks=[*checks, *noisy, *targets.checks], noise=noisy))
     return sections
 
 
@@ -128,13 +143,14 @@ def _present_tees(host: Host, builder: Builder) -> list[Check]:
     ]
 
 
-def _targets(host: Host, builder: Builder) -> list[Check]:
+def _targets(host: Host, builder: Builder) -> Section:
     """For each target, the first of its checks that fails."""
-    checks = []
+    checks, absent, hopeless = [], absent_tees(host, builder.settings), []
     for target in targets_of(host):
         runtime = runtime_for(target, host, builder, Plan())
         check = target_check(runtime)
         if check.ok and runtime.is_emulated:
-            check = replace(check, detail="runs emulated")
+            check = replace(check, detail=RUNS_EMULATED)
         checks.append(replace(check, name=str(target)))
-    return checks
+        hopeless += checks[-1:] if target.tee in absent and target.tee in runtime.tees else []
+    return Section("Targets", checks, targets=checks, beside_the_point=hopeless)

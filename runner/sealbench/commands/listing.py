@@ -1,8 +1,9 @@
 """Every workload on every target, for `runner list`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from sealbench.commands.tee_doctor import absent_tees
 from sealbench.model.catalog import workload_folders
 from sealbench.model.errors import SealbenchError
 from sealbench.model.settings import load_settings
@@ -17,16 +18,23 @@ class Listing:
     workload: Workload
     # Target -> why it cannot run, or None.
     obstacles: dict[str, str | None]
+    # The targets that this machine lacks, whatever the workload.
+    unusable: set[str] = field(default_factory=set)
 
 
-def list_workloads(names: list[str], flags: Mapping[str, object]) -> list[Listing]:
+def list_workloads(names: list[str], flags: Mapping[str, object], *, every_tee: bool) -> list[Listing]:
     workloads = names or list(workload_folders(load_settings()))
     request = make_request(None, {**flags, "workloads": workloads})
     availability = Availability(request.builder, request.plan)
     listings: dict[str, Listing] = {}
+    absent = [] if every_tee else absent_tees(request.fleet.local, request.builder.settings)
     for cell in request.cells:
+        if cell.target.tee in absent and cell.target.tee in cell.runtime.tees:
+            continue
         listing = listings.setdefault(cell.workload.name, Listing(cell.workload, {}))
         listing.obstacles[str(cell.target)] = _obstacle(availability, cell)
+        if availability.target_obstacle(cell.runtime):
+            listing.unusable.add(str(cell.target))
     return list(listings.values())
 
 

@@ -7,15 +7,20 @@ from sealbench.hosts import Host
 from sealbench.model.checks import Check
 from sealbench.model.errors import SealbenchError
 from sealbench.model.plan import Plan
-from sealbench.model.settings import variable_for
+from sealbench.model.settings import Settings, variable_for
 from sealbench.model.target import Target
 from sealbench.plan.targets import target_check
 from sealbench.runtimes.base import Runtime
 from sealbench.runtimes.linux.idle_guest import idle_guest, linux_runtimes
-from sealbench.tee import host_checks
+from sealbench.tee import all_tees, host_checks
 from sealbench.tee.base import Tee
 
 _REPORT_IT = "every trial would be invalid: run `make test-hardware`, and report it with hardware-report.md"
+
+
+def absent_tees(host: Host, settings: Settings) -> list[str]:
+    """Those that its processor lacks, which nothing can fix."""
+    return [tee.name for tee in all_tees() if not host_checks.checks(host, settings, tee.name)[0].ok]
 
 
 def tee_checks(host: Host, builder: Builder, tee: Tee) -> list[Check]:

@@ -111,6 +111,8 @@ class Plan(Strict):
     max_rounds: Count = 30
     max_time: Annotated[Seconds, Field(gt=0)] | None = None
     control: bool = False
+    # Reports compare an emulated guest with the first emulated guest, and not with `native`.
+    like_with_like: bool = False
     quick: bool = False
     # In place of `scenarios` in a quick run, for a plan with some that cannot be made short.
     quick_scenarios: OneOrMany[str] = ()

@@ -69,10 +69,17 @@ class Settings(Strict):
     # Paths of programs that no distribution ships, by name.
     programs: dict[str, UserPath] = Field(default={})
 
+    @property
+    def own_programs(self) -> Path:
+        """Where `runner setup` puts a program that has no package."""
+        return self.cache / "bin"
+
     def find_program(self, name: str) -> Path | None:
         """A program named by its SEALBENCH_* variable, by [programs], or found on PATH."""
         chosen = os.environ.get(variable_for(name)) or self.programs.get(name)
-        found = shutil.which(Path(chosen or name).expanduser(), path=search_path())
+        found = shutil.which(
+            Path(chosen or name).expanduser(), path=os.pathsep.join([search_path(), str(self.own_programs)])
+        )
         if chosen and not found:
             raise SealbenchError(
                 f"{name} is set to {chosen}, which is not an executable file",

@@ -150,6 +150,8 @@ class SweepRecord(Stored):
 
     format_version: int = FORMAT_VERSION
     sealbench_version: str
+    # Empty where it was not installed from git.
+    sealbench_commit: str = ""
     created: str
     command: tuple[str, ...] = ()
     seed: int | None = None

@@ -68,8 +68,10 @@ class Availability:
         return self._targets[runtime]
 
     def route_obstacle(self, cell: Cell) -> str | None:
-        if not (cell.workload.server and cell.host.has_remote_client):
+        if not cell.workload.server:
             return None
+        if (reason := cell.runtime.server_obstacle()) or not cell.host.has_remote_client:
+            return reason
         if cell.host not in self._routes:
             self._routes[cell.host] = first_failure([route_check(cell.host)])
         return self._routes[cell.host]

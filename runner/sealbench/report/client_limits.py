@@ -26,31 +26,19 @@ def bound_meaning(bound: Bound) -> str:
     return f"A bound, from the interval's near end: {_BOUND_MEANINGS[bound.direction]} may be much larger."
 
 
-def bound_verdict(bound: Bound) -> str:
-    return f"{bound.direction} by at least {_overhead(bound).lstrip('+-')}"
-
-
 def bound_overhead(bound: Bound) -> str:
-    return f"{'>=' if bound.direction == 'worse' else '<='}{_overhead(bound)}"
+    return _bound(bound.slowdown, is_least=bound.direction == "worse")
 
 
 def bound_ratio(bound: Bound) -> str:
-    worse = bound.direction == "worse"
-    return f"{'<=' if worse else '>='}{numbers.digits(_rounded(bound.ratio, up=worse))}"
+    return _bound(bound.ratio, is_least=bound.direction != "worse")
 
 
-def _overhead(bound: Bound) -> str:
+def _bound(value: float, *, is_least: bool) -> str:
     """Rounded towards no difference, so that the printed bound holds too."""
-    if bound.slowdown >= numbers.LARGE_SLOWDOWN:
-        return numbers.overhead(_rounded(bound.slowdown, up=False))
-    steps = 1000 if bound.slowdown < 2 else 100
-    return numbers.overhead(1 + math.trunc(round((bound.slowdown - 1) * steps, 6)) / steps)
-
-
-def _rounded(value: float, *, up: bool) -> float:
-    """To three digits."""
-    step = 10.0 ** (math.floor(math.log10(value)) - 2)
-    return (math.ceil if up else math.floor)(round(value / step, 6)) * step
+    step = 10.0 ** -len(numbers.factor_digits(value).partition(".")[2])
+    rounded = (math.floor if is_least else math.ceil)(round(value / step, 6)) * step
+    return f"{'>=' if is_least else '<='}{numbers.factor(rounded)}"
 
 
 def cpu_meaning(cpu: CpuPerRequest) -> str:
@@ -58,8 +46,7 @@ def cpu_meaning(cpu: CpuPerRequest) -> str:
 
 
 def cpu_ratio_text(cpu: CpuPerRequest) -> str:
-    span = numbers.factor_span(cpu.ratio.estimate)
-    return numbers.factor(cpu.ratio.estimate.value) + (f" ({span})" if cpu.ratio.estimate.interval else "")
+    return numbers.factor_with_span(cpu.ratio.estimate)
 
 
 def cpu_absence(comparison: Comparison) -> list[str]:
@@ -70,5 +57,5 @@ def cpu_absence(comparison: Comparison) -> list[str]:
 def cpu_notes(comparison: Comparison, place: str = "") -> list[str]:
     """For a table that has no row for it."""
     if cpu := comparison.cpu_per_request:
-        return [f"{CPU_ROW}{place} is {cpu_ratio_text(cpu)} times the baseline's.", cpu_meaning(cpu)]
+        return [f"{CPU_ROW}{place} is {cpu_ratio_text(cpu)} the baseline's.", cpu_meaning(cpu)]
     return cpu_absence(comparison)

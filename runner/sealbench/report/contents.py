@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from sealbench.analysis.control import differs_from_itself
 from sealbench.analysis.stopping import misses_precision
 from sealbench.report import numbers, summaries, wording
+from sealbench.report.answer import answer_section
+from sealbench.report.brief import brief_section
 from sealbench.report.costs import cost_section
 from sealbench.report.decision import decision_section
 from sealbench.report.document import Document, ReportSection
@@ -15,11 +17,14 @@ from sealbench.report.results import missing_section, remarks_section, result_se
 
 def report_document(report: StudyReport, *, narrow: bool = False, gate: Gate | None = None) -> Document:
     """A narrow page has no room for the decision table, and gets the columns that no other table has."""
+    if not report.selection.all_metrics:
+        return _brief_document(report, gate)
     sections = [
+        answer_section(report),
         *([] if narrow else [decision_section(report)]),
         *result_sections(tabulated(report)),
         *([summaries.footprint_section(report)] if narrow else []),
-        *analysis_sections(report, brief=narrow and not report.selection.all_metrics),
+        *analysis_sections(report),
         missing_section(report),
         remarks_section(report),
         method_section(report),
@@ -28,10 +33,27 @@ def report_document(report: StudyReport, *, narrow: bool = False, gate: Gate | N
     return Document(title(report), warnings(report), tidy(sections))
 
 
-def analysis_sections(report: StudyReport, *, brief: bool = False) -> list[ReportSection]:
+def _brief_document(report: StudyReport, gate: Gate | None) -> Document:
+    """The answer, one table, and only what the user has asked for besides."""
+    tables = result_sections(tabulated(report)) if report.selection.metrics else [brief_section(report)]
+    sections = [
+        answer_section(report),
+        *tables,
+        summaries.control_section(report),
+        cost_section(report),
+        missing_section(report),
+        *([gate.section()] if gate else []),
+    ]
+    remarks = len(remarks_section(report).notes)
+    differences = f", and {numbers.count(remarks, 'remark')} on what differs or is absent" if remarks else ""
+    closing = f"`runner report --all` adds every metric, memory and trusted code{differences}."
+    return Document(title(report), warnings(report), tidy(sections), closing if report.rows else "")
+
+
+def analysis_sections(report: StudyReport) -> list[ReportSection]:
     return [
         summaries.summary_section(report),
-        summaries.ladder_section(report, brief=brief),
+        summaries.ladder_section(report),
         summaries.control_section(report),
         cost_section(report),
     ]
@@ -63,8 +85,7 @@ def warnings(report: StudyReport) -> list[str]:
     return found if tabulated(report) else [*found, "There is no valid figure to show."]
 
 
-def method_section(report: StudyReport, *, folded: bool = False) -> ReportSection:
-    """`folded` says that the other metrics are there, out of sight."""
+def method_section(report: StudyReport) -> ReportSection:
     rows = tabulated(report)
     if not rows:
         return ReportSection("Method")
@@ -77,7 +98,4 @@ def method_section(report: StudyReport, *, folded: bool = False) -> ReportSectio
         notes.append("One trial gives no interval and no verdict: run more rounds.")
     if any(row.cell.figure.metric.startswith("latency") and wording.correction([row.cell]) for row in rows):
         notes.append("Uncorrected latencies suffer from coordinated omission: they understate stalls.")
-    hidden = {row.cell.figure.metric for row in report.rows} - {row.cell.figure.metric for row in rows}
-    if hidden and not folded and not report.selection.metrics:
-        notes.append(f"Headline metrics only: `runner report --all` shows {len(hidden)} more.")
     return ReportSection("Method", notes=notes)

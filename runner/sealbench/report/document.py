@@ -45,6 +45,7 @@ class Document:
     # What a reader must know before any figure.
     warnings: list[str]
     sections: list[ReportSection]
+    closing: str = ""
 
 
 class Footnotes:

@@ -8,6 +8,7 @@ from sealbench.report.contents import report_document
 from sealbench.report.document import Document
 from sealbench.report.gate import Gate
 from sealbench.report.model import StudyReport
+from sealbench.report.paper_table import paper_table
 
 LAYOUTS: dict[str, Callable[[Document], str]] = {
     "table": terminal.render,
@@ -27,6 +28,10 @@ def render_report(report: StudyReport, form: str, gate: Gate | None = None) -> s
         from sealbench.report.page import render_page
 
         return render_page(report, gate)
+    if form == "latex" and not (
+        report.selection.all_metrics or report.selection.metrics or gate or report.prices
+    ):
+        return paper_table(report)
     if form in LAYOUTS:
         return LAYOUTS[form](report_document(report, narrow=form == "table", gate=gate))
     return data.report_json(report, gate) if form == "json" else data.report_csv(report)

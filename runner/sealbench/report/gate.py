@@ -74,7 +74,7 @@ class Gate:
         elif slowdown.interval[1] <= 1 + limit:
             self.passed += 1
         else:
-            self.undecided.append(f"{name}: too noisy to tell, at {numbers.overhead_span(slowdown)}")
+            self.undecided.append(f"{name}: too noisy to tell, at {numbers.factor_span(slowdown)}")
 
     def refuse_unjudged(self, comparisons: Sequence[Comparison], subject: str) -> None:
         unlike = [d for each in comparisons for d in each.withheld if d.aspect in (*EXPECTABLE, EMULATION)]

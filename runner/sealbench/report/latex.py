@@ -28,7 +28,8 @@ def escape(text: str) -> str:
 
 def render(document: Document) -> str:
     lines = [f"% {escape(document.title)}", r"% Needs \usepackage{booktabs} and \usepackage{graphicx}."]
-    for section in document.sections:
+    # A paper describes its method in its own words.
+    for section in (each for each in document.sections if each.title != "Method"):
         if section.rows:
             for groups in _pages(section.groups):
                 lines += ["", *_table(section, groups, document.warnings)]

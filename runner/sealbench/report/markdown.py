@@ -20,6 +20,7 @@ def render(document: Document) -> str:
         blocks += [f"## {escape(section.title)}", _block(section.lead)]
         blocks += ["\n".join(_table(section))] if section.rows else []
         blocks.append("\n".join(f"- {_block(note)}" for note in section.notes))
+    blocks.append(_block(document.closing))
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 

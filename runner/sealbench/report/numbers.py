@@ -4,9 +4,6 @@ import math
 
 from sealbench.analysis.intervals import Estimate
 
-# From here on an overhead reads better as a factor than as a percentage.
-LARGE_SLOWDOWN = 3
-
 _SCALES: dict[str, tuple[tuple[float, str], ...]] = {
     "s": ((1e-9, " ns"), (1e-6, " us"), (1e-3, " ms"), (1, " s")),
     "1/s": ((1, "/s"), (1e3, "k/s"), (1e6, "M/s"), (1e9, "G/s")),
@@ -41,40 +38,31 @@ def quantity_span(estimate: Estimate, unit: str) -> str:
     """The interval, in the multiple that `quantity` gives the estimate."""
     if estimate.interval is None:
         return ""
-    low, high = (end / scale(estimate.value, unit)[0] for end in estimate.interval)
-    return f"{digits(low)}{' to ' if low < 0 else '-'}{digits(high)}"
+    divisor, suffix = scale(estimate.value, unit)
+    low, high = (end / divisor for end in estimate.interval)
+    return f"{digits(low)}{' to ' if low < 0 else '-'}{digits(high)}{suffix}"
+
+
+def factor_digits(value: float) -> str:
+    # Near 1 the third decimal decides a verdict.
+    return digits(value, 4 if 0.9995 <= value < 1.9995 else 3)
 
 
 def factor(value: float) -> str:
-    # Near 1 the third decimal decides a verdict.
-    return digits(value, 4 if 0.9995 <= value < 9.9995 else 3)
+    """The one form of every ratio."""
+    return f"{factor_digits(value)}x"
 
 
 def factor_span(estimate: Estimate) -> str:
-    return "-".join(factor(end) for end in estimate.interval or ())
+    return "-".join(map(factor_digits, estimate.interval)) + "x" if estimate.interval else ""
+
+
+def factor_with_span(estimate: Estimate) -> str:
+    return factor(estimate.value) + (f" ({factor_span(estimate)})" if estimate.interval else "")
 
 
 def share(value: float) -> str:
     return f"{value * 100:.3g}%" if value < 10 else f"{value:,.0%}"
-
-
-def overhead(slowdown: float) -> str:
-    return _times(slowdown) if slowdown >= LARGE_SLOWDOWN else _change(slowdown)
-
-
-def overhead_span(slowdown: Estimate) -> str:
-    """Both ends in one notation."""
-    ends = slowdown.interval or ()
-    return " to ".join(map(_times if any(end >= LARGE_SLOWDOWN for end in ends) else _change, ends))
-
-
-def _times(slowdown: float) -> str:
-    return f"{digits(slowdown)}x"
-
-
-def _change(slowdown: float) -> str:
-    change = slowdown - 1
-    return f"{change:+z.1%}" if abs(change) < 0.9995 else f"{change:+.0%}"
 
 
 def dollars(value: float) -> str:

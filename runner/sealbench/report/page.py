@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from sealbench.analysis.comparison import MARKS
 from sealbench.report import contents, plots, results
+from sealbench.report.answer import answer_section
 from sealbench.report.decision import decision_section
 from sealbench.report.document import printable
 from sealbench.report.gate import Gate
@@ -31,22 +32,21 @@ def render_page(report: StudyReport, gate: Gate | None = None) -> str:
     palette = Palette(report.study)
     shown = results.tabulated(report)
     more = [row for row in report.rows if report.selection.has_metric(row.cell.figure.metric)]
-    pictures = plots.draw(report, ["svg"])
+    pictures = plots.draw(report, ["svg"], plots.KINDS[1:], ["double"])
+    overview = plots.draw(report, ["svg"], plots.KINDS[:1], ["single", "double"])
     return environment.get_template("page.html").render(
         title=contents.title(report),
         warnings=contents.warnings(report),
         marks=MARKS,
         colours={target: palette.colour(target) for target in palette.targets},
-        answer=contents.tidy(
-            [*([gate.section()] if gate else []), decision_section(report), results.missing_section(report)]
-        ),
+        answer=contents.tidy([*([gate.section()] if gate else []), answer_section(report)]),
+        overview=overview,
+        decisions=contents.tidy([decision_section(report), results.missing_section(report)]),
         topics=[(topic, list(each)) for topic, each in groupby(pictures, key=lambda picture: picture.topic)],
         tables=contents.tidy([*contents.analysis_sections(report), *results.result_sections(shown)]),
         every_metric=contents.tidy(results.result_sections(more) if len(more) > len(shown) else []),
-        closing=contents.tidy(
-            [results.remarks_section(report), contents.method_section(report, folded=True)]
-        ),
-        sweeps=[(provenance_section(each), repeat_command(each.record)) for each in report.study.sources],
+        closing=contents.tidy([results.remarks_section(report), contents.method_section(report)]),
+        sweeps=[(provenance_section(each), repeat_command(each)) for each in report.study.sources],
     )
 
 

@@ -4,13 +4,17 @@ import shlex
 from pathlib import PurePath
 
 from sealbench.analysis.changes import provenance
-from sealbench.model.trial import SweepRecord
 from sealbench.report.document import Column, ReportSection, grouped
 from sealbench.store import Results
+from sealbench.store.folder import INPUTS
 
 
-def repeat_command(record: SweepRecord) -> str:
-    """The sweep's command with its seed, and without the folder that it has already filled."""
+def repeat_command(results: Results) -> str:
+    """Without kept inputs it is the sweep's own command, with its seed and without its folder."""
+    record = results.record
+    if (results.files / INPUTS).is_dir():
+        hosts = ["--hosts", PurePath(record.hosts_file).name] if record.hosts_file else []
+        return shlex.join(["runner", "sweep", "--repeat", str(results.path), *hosts])
     if "sweep" not in record.command:
         return shlex.join(record.command)
     start = record.command.index("sweep")
@@ -26,7 +30,10 @@ def repeat_command(record: SweepRecord) -> str:
 
 
 def provenance_section(results: Results) -> ReportSection:
-    facts = {"created": results.record.created} | provenance(results.record)
+    commit = (
+        {"commit of sealbench": results.record.sealbench_commit} if results.record.sealbench_commit else {}
+    )
+    facts = {"created": results.record.created} | commit | provenance(results.record)
     parts = ((key.partition("."), value) for key, value in facts.items())
     rows = grouped((head if rest else "sweep", (rest or head, value)) for (head, _, rest), value in parts)
     return ReportSection(str(results.path), columns=(Column("what"), Column("value")), groups=rows)

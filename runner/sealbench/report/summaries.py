@@ -14,7 +14,7 @@ from sealbench.report.document import Column, Footnotes, Group, ReportSection, g
 from sealbench.report.model import StudyReport
 from sealbench.report.results import ratio_texts
 
-_OVERHEAD = (Column("overhead", numeric=True), Column("95% CI", numeric=True))
+_OVERHEAD = (Column("slowdown", numeric=True), Column("95% CI", numeric=True))
 
 
 def summary_section(report: StudyReport) -> ReportSection:
@@ -41,11 +41,9 @@ def summary_section(report: StudyReport) -> ReportSection:
     return ReportSection(title, wording.OVERHEAD, columns, [Group("", rows)], footnotes.lines())
 
 
-def ladder_section(report: StudyReport, *, brief: bool) -> ReportSection:
+def ladder_section(report: StudyReport) -> ReportSection:
     footnotes, groups = Footnotes(), []
-    first = {ladder.figure.workload: ladder.figure for ladder in reversed(report.ladders)}
-    shown = [ladder for ladder in report.ladders if not brief or ladder.figure in first.values()]
-    for ladder in shown:
+    for ladder in report.ladders:
         steps = [*((step.name, step.comparison) for step in ladder.steps), ("in all", ladder.total)]
         rows: list[tuple[str, ...]] = [
             (
@@ -60,9 +58,7 @@ def ladder_section(report: StudyReport, *, brief: bool) -> ReportSection:
         ]
         groups.append(Group(f"{wording.figure_name(ladder.figure)}, up to {ladder.target}", rows))
     columns = (Column("step"), Column("from"), Column("to"), *_OVERHEAD, Column("verdict"), Column("notes"))
-    lead = "The extra time that each step adds to the one before it. Steps multiply: they do not add."
-    if len(shown) < len(report.ladders):
-        lead += " This is each workload's first scenario: `--all` shows the others."
+    lead = "The slowdown of each step against the one before it. Steps multiply."
     return ReportSection("Overhead ladder", lead, columns, groups, footnotes.lines())
 
 
@@ -92,23 +88,17 @@ def control_section(report: StudyReport) -> ReportSection:
 def footprint_section(report: StudyReport) -> ReportSection:
     """The decision table's columns that the results lack."""
     title = "Footprint"
-    if not any(each.trusted_code or _has_twin(each) for each in report.decisions):
+    if not any(each.trusted_code or each.has_other_baseline for each in report.decisions):
         return ReportSection(title)
     footnotes = Footnotes()
     rows = [(each.workload, _footprint(each, footnotes)) for each in by_approach(report.decisions)]
-    sizes = (
-        Column(name, numeric=True) for name in ("overhead over native", "memory", "trusted code", "agent")
-    )
+    sizes = (Column(name, numeric=True) for name in ("against native", "memory", "trusted code", "agent"))
     columns = (Column("target"), Column("approach"), *sizes, Column("evidence"), Column("notes"))
     return ReportSection(title, "", columns, grouped(rows), footnotes.lines())
 
 
-def _has_twin(decision: Decision) -> bool:
-    return any(row.to_native and row.to_native is not row.comparison for row in decision.rows)
-
-
 def _footprint(decision: Decision, footnotes: Footnotes) -> tuple[str, ...]:
-    to_native = decision.to_native if _has_twin(decision) else None
+    to_native = decision.to_native if decision.has_other_baseline else None
     reasons = wording.outcome_reasons(to_native) if to_native else []
     reasons += caveats(decision.cells("peak_memory"))
     return (

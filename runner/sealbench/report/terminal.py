@@ -1,24 +1,14 @@
 """A document as plain text of at most 100 columns."""
 
-import sys
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 from rich.cells import cell_len
 
-from sealbench.report.contents import report_document
 from sealbench.report.document import Document, ReportSection, printable
 from sealbench.report.layout import GAP, WIDTH, paragraph, table
-from sealbench.report.model import Options, build_report, read_folders
 
 # Below this, a column of names or verdicts is hard to read.
 _NARROWEST_TEXT = 8
-
-
-def print_report(paths: Sequence[Path]) -> None:
-    """The default table of these results folders, on standard output."""
-    report = build_report(read_folders(paths), Options())
-    sys.stdout.write(render(report_document(report, narrow=True)))
 
 
 def render(document: Document) -> str:
@@ -33,6 +23,7 @@ def render(document: Document) -> str:
             lines += [*([""] if section.lead else []), *_table(section), *([""] if section.notes else [])]
         for note in section.notes:
             lines += paragraph(note, "" if section.rows else "- ", "    " if section.rows else "  ")
+    lines += ["", *paragraph(document.closing)] if document.closing else []
     return "".join(line.rstrip() + "\n" for line in lines)
 
 

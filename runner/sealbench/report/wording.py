@@ -23,14 +23,11 @@ from sealbench.model.trial import (
     UNSTEADY,
 )
 from sealbench.report import numbers
-from sealbench.report.client_limits import bound_meaning, bound_overhead, bound_verdict, cpu_notes
+from sealbench.report.client_limits import bound_meaning, bound_overhead, cpu_notes
 from sealbench.report.document import Footnotes
 from sealbench.store import Results
 
-OVERHEAD = (
-    "Overhead is the extra time that the same work takes: half the throughput is +100%, "
-    "and 5x is five times as long."
-)
+OVERHEAD = "The slowdown is how many times as long the same work takes: half the throughput is 2x."
 
 _MEANINGS = {
     EMULATED: "the target or its client ran under CPU emulation. Such figures say nothing about hardware "
@@ -52,6 +49,10 @@ _MEANINGS = {
 }
 # Named in the row itself; other flags get a footnote.
 _IN_ROW = (*MARKS, CLIENT_BOUND, SATURATED, UNSTEADY)
+
+
+def is_named_in_row(flag: str) -> bool:
+    return flag in _IN_ROW
 
 
 def explain(flag: str) -> str:
@@ -118,7 +119,7 @@ def comparison_remarks(comparison: Comparison, footnotes: Footnotes, flags: Sequ
 
 def verdict_word(result: Comparison | Overhead) -> str:
     if result.bound:
-        return bound_verdict(result.bound)
+        return result.bound.direction
     return result.verdict or ("withheld" if result.withheld else "-")
 
 
@@ -127,7 +128,7 @@ def overhead_texts(result: Comparison | Overhead) -> tuple[str, str]:
     if result.bound:
         return bound_overhead(result.bound), ""
     slowdown = result.slowdown
-    return (numbers.overhead(slowdown.value), numbers.overhead_span(slowdown)) if slowdown else ("-", "")
+    return (numbers.factor(slowdown.value), numbers.factor_span(slowdown)) if slowdown else ("-", "")
 
 
 def correction(cells: Iterable[ResultCell]) -> str:

@@ -113,6 +113,10 @@ class Runtime(ABC):
         """Why this program cannot start on this host, as far as its size and its tunings show."""
         return None
 
+    def server_obstacle(self) -> str | None:
+        """Why this host can run its jobs, and cannot reach its servers."""
+        return None
+
     def obstacle(self, root: Rootfs, program: Program) -> str | None:
         """Why this program cannot run here, as far as its command and its root's files show."""
         return None

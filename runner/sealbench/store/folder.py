@@ -7,7 +7,7 @@ import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -20,6 +20,8 @@ from sealbench.store.writing import replace_files
 DEFAULT_PARENT = Path("results")
 RECORD_FILE = "sweep.json"
 TRIALS_FILE = "trials.jsonl"
+# What repeats the sweep: see sweep/inputs.py.
+INPUTS = "inputs"
 
 
 def timestamp() -> str:
@@ -37,6 +39,12 @@ class Results:
     repeated: int = 0
     # Trials that were taken out because another folder of the same report has them.
     counted_elsewhere: tuple[Trial, ...] = ()
+    # Where `path` is an archive: the temporary folder with its files.
+    unpacked: Path | None = None
+
+    @property
+    def files(self) -> Path:
+        return self.unpacked or self.path
 
 
 @dataclass(frozen=True)
@@ -105,6 +113,12 @@ class ResultsFolder:
             os.close(descriptor)
 
     def read(self) -> Results:
+        """Also from an archive."""
+        if self.path.is_file():
+            from sealbench.store.archive import unpack  # Few commands meet one.
+
+            folder = unpack(self.path)
+            return replace(ResultsFolder(folder).read(), path=self.path, unpacked=folder)
         record = self.read_record()
         file = self.path / TRIALS_FILE
         lines = file.read_bytes().split(b"\n") if file.exists() else []

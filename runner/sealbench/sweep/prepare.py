@@ -19,7 +19,7 @@ from sealbench.plan.availability import Availability, Selection, first_failure
 from sealbench.plan.cells import Cell, tools_of, with_controls
 from sealbench.plan.request import Request
 from sealbench.store import timestamp
-from sealbench.sweep.provenance import provenance
+from sealbench.sweep.provenance import own_commit, provenance
 from sealbench.testbed.client import client_vm_checks
 from sealbench.testbed.cloud_twin import twin_checks
 from sealbench.testbed.testbed import Testbed
@@ -68,6 +68,7 @@ def prepare(request: Request, command: Sequence[str], *, skip_unavailable: bool)
 def new_record(request: Request, command: Sequence[str]) -> SweepRecord:
     return SweepRecord(
         sealbench_version=__version__,
+        sealbench_commit=own_commit(),
         created=timestamp(),
         command=tuple(command),
         seed=request.seed,

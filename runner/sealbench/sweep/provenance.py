@@ -1,12 +1,15 @@
 """What a sweep ran on and with."""
 
+import json
 from collections.abc import Collection, Sequence
+from importlib.metadata import distribution
 
 from pydantic import JsonValue
 
 from sealbench.build.digests import data_digest
-from sealbench.hosts import Host
+from sealbench.hosts import Host, LocalHost
 from sealbench.hosts.machine import describe_machine
+from sealbench.model.catalog import DATA
 from sealbench.model.hosts import HostEntry
 from sealbench.model.plan import Plan
 from sealbench.model.workload import Workload
@@ -57,6 +60,17 @@ def provenance(
         "images": images,
         "plan_and_workload": descriptions,
     }
+
+
+def own_commit() -> str:
+    """Of the clone that sealbench runs from, or of the git address that it was installed from."""
+    if (DATA / ".git").exists():
+        done = LocalHost().run(
+            ["git", "-C", str(DATA), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+        )
+        return done.text.strip() if done.ok else ""
+    origin = json.loads(distribution("sealbench").read_text("direct_url.json") or "{}")
+    return str(origin.get("vcs_info", {}).get("commit_id", ""))
 
 
 def _where(host: str) -> str:

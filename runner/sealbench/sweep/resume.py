@@ -8,7 +8,8 @@ from sealbench.model.errors import SealbenchError
 from sealbench.model.plan import Plan
 from sealbench.plan.request import Request
 from sealbench.store import ResultsFolder
-from sealbench.store.folder import RECORD_FILE
+from sealbench.store.folder import INPUTS, RECORD_FILE
+from sealbench.sweep.inputs import WORKLOADS
 from sealbench.sweep.prepare import Prepared, prepare
 
 # Linux reports a few pages more or less from one boot to the next.
@@ -23,9 +24,12 @@ def stored_request(folder: ResultsFolder, hosts: Path | None = None) -> Request:
             f"{folder.path} holds imported results and no sweep", "there is nothing to resume"
         )
     plan = validate(Plan, record.plan, where)
-    plan = plan.model_copy(
-        update={"workloads": tuple(record.workload_folders.get(name, name) for name in plan.workloads)}
-    )
+    # Those of a sweep that was repeated from an archive lay in a temporary folder.
+    folders = {
+        name: path if Path(path).is_dir() else str(folder.path / INPUTS / WORKLOADS / name)
+        for name, path in record.workload_folders.items()
+    }
+    plan = plan.model_copy(update={"workloads": tuple(folders.get(name, name) for name in plan.workloads)})
     hosts = hosts or (Path(record.hosts_file) if record.hosts_file else None)
     return Request.of(plan, lambda key: f"{where}: plan.{key}", hosts=hosts)
 

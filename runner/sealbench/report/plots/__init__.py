@@ -4,7 +4,7 @@ import io
 import re
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,14 +12,15 @@ from matplotlib import style
 from matplotlib.figure import Figure
 
 from sealbench.analysis.cells import unique
-from sealbench.model.errors import unknown
+from sealbench.model.errors import SealbenchError, unknown
 from sealbench.report.document import printable
 from sealbench.report.model import StudyReport
-from sealbench.report.plots import bars, canvas, latencies, overheads
+from sealbench.report.plots import bars, canvas, latencies, overheads, paper
 from sealbench.store.writing import replace_files
 
 # Without a date, the same results give the same bytes.
 _METADATA: dict[str, dict[str, None]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
+_FOR_PAPERS = {"overview": ("Overview", paper.overview), "scaling": ("Scaling", paper.scaling)}
 _TOPICS = {
     "overhead": ("Overhead", overheads.overheads),
     "curve": ("Throughput against latency", latencies.throughput_curves),
@@ -31,6 +32,7 @@ _TOPICS = {
     "trusted-code": ("Performance against trusted code", overheads.trusted_code),
     "cost": ("Cost of each goal", bars.costs),
 }
+KINDS = (*_FOR_PAPERS, *_TOPICS)
 
 
 @dataclass(frozen=True)
@@ -42,25 +44,45 @@ class Picture:
     files: dict[str, bytes]
 
 
-def draw(report: StudyReport, formats: Sequence[str]) -> list[Picture]:
-    palette = canvas.Palette(report.study)
-    workloads = unique(row.cell.figure.workload for row in report.rows)
+def draw(
+    report: StudyReport, formats: Sequence[str], kinds: Sequence[str] = (), widths: Sequence[str] = ()
+) -> list[Picture]:
+    """Of every kind, and at every width, where none is named."""
     pictures = []
     taken: Counter[str] = Counter()
     with style.context(["default", canvas.STYLE]), warnings.catch_warnings():
         # A name in a script that the font lacks is still right in the SVG, where the viewer picks the font.
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        for key, (topic, plots) in _TOPICS.items():
-            for workload in workloads:
-                for plot in plots(report, workload, palette):
-                    stem = f"{key}-{re.sub(r'[^a-z0-9]+', '-', workload.lower())[:60].strip('-')}"
-                    taken[stem] += 1
-                    name = stem if taken[stem] == 1 else f"{stem}.{taken[stem]}"
-                    if unfinished := " ".join(printable(str(each)) for each in report.unfinished):
-                        plot.figure.text(0.005, 0.003, unfinished, size=7, va="bottom", parse_math=False)
-                    files = {form: _encode(plot.figure, form) for form in formats}
-                    pictures.append(Picture(name, topic, f"{plot.title}. {plot.caption}", files))
+        for key, subject, suffix, plot in _plots(report, kinds or KINDS, widths or list(paper.WIDTHS)):
+            stem = "-".join(
+                filter(None, (key, re.sub(r"[^a-z0-9]+", "-", subject.lower())[:60].strip("-"), suffix))
+            )
+            taken[stem] += 1
+            name = stem if taken[stem] == 1 else f"{stem}.{taken[stem]}"
+            if unfinished := " ".join(printable(str(each)) for each in report.unfinished):
+                plot.figure.text(0.005, 0.003, unfinished, size=7, va="bottom", parse_math=False)
+            files = {form: _encode(plot.figure, form) for form in formats}
+            pictures.append(
+                Picture(name, (_FOR_PAPERS | _TOPICS)[key][0], f"{plot.title}. {plot.caption}", files)
+            )
     return pictures
+
+
+def _plots(
+    report: StudyReport, kinds: Sequence[str], widths: Sequence[str]
+) -> Iterator[tuple[str, str, str, canvas.Plot]]:
+    """Each with its kind, its subject and its width's name."""
+    palette = canvas.Palette(report.study)
+    for key, (_, figures) in _FOR_PAPERS.items():
+        for width in widths if key in kinds else ():
+            with style.context(paper.STYLE):
+                yield from (
+                    (key, subject, width, plot)
+                    for subject, plot in figures(report, palette, paper.WIDTHS[width])
+                )
+    for key, (_, plots) in _TOPICS.items():
+        for workload in unique(row.cell.figure.workload for row in report.rows) if key in kinds else ():
+            yield from ((key, workload, "", plot) for plot in plots(report, workload, palette))
 
 
 def _encode(figure: Figure, form: str) -> bytes:
@@ -69,13 +91,27 @@ def _encode(figure: Figure, form: str) -> bytes:
     return file.getvalue()
 
 
-def save_plots(report: StudyReport, folder: Path, formats: Sequence[str]) -> list[Path]:
+def save_plots(
+    report: StudyReport,
+    folder: Path,
+    formats: Sequence[str],
+    kinds: Sequence[str] = (),
+    widths: Sequence[str] = (),
+) -> list[Path]:
     """In every format when none is named."""
-    for form in formats:
-        if form not in _METADATA:
-            raise unknown("plot format", form, _METADATA)
+    choices = {
+        "plot format": (formats, _METADATA),
+        "plot": (kinds, KINDS),
+        "plot width": (widths, paper.WIDTHS),
+    }
+    for what, (names, known) in choices.items():
+        for name in (name for name in names if name not in known):
+            raise unknown(what, name, known)
+    pictures = draw(report, formats or list(_METADATA), kinds, widths)
+    if kinds and not pictures:
+        hint = "overview needs a target with a baseline, and scaling a sweep over sizes such as --vcpus 1,2,4"
+        raise SealbenchError(f"these results have nothing for the plot {', '.join(kinds)}", hint)
     folder.mkdir(parents=True, exist_ok=True)
-    pictures = draw(report, formats or list(_METADATA))
     files = {folder / f"{each.name}.{form}": data for each in pictures for form, data in each.files.items()}
     replace_files(files)
     return list(files)

@@ -40,7 +40,7 @@ _COLOURS = (
     *("#555555", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#56b4e9", "#e69f00"),
     *("#332288", "#882255", "#999933", "#44aa99"),
 )
-_MARKERS = "osD^vPX"
+MARKERS = "osD^vPX"
 _WIDTH, _LINE, _ROW = 7.5, 0.17, 0.235
 _MOST_ROWS, _LONGEST_NAME = 44, 36
 # In points.
@@ -77,7 +77,7 @@ class Palette:
         return _COLOURS[self.targets.index(target) % len(_COLOURS)]
 
     def marker(self, target: str) -> str:
-        return _MARKERS[self.targets.index(target) % len(_MARKERS)]
+        return MARKERS[self.targets.index(target) % len(MARKERS)]
 
 
 def short(name: str) -> str:
@@ -189,10 +189,7 @@ def unit_ticks(axis: Axis, unit: str) -> None:
 def overhead_ticks(axis: Axis) -> None:
     """For slowdowns on a log scale, on which half and twice as fast lie equally far from none."""
     _log_ticks(axis)
-    if max(axis.get_view_interval()) >= numbers.LARGE_SLOWDOWN:
-        tick_with(axis, lambda value: f"{value:g}x")
-    else:
-        tick_with(axis, lambda value: numbers.overhead(value).replace(".0%", "%").replace("+0%", "0"))
+    tick_with(axis, lambda value: f"{value:g}x")
 
 
 def _log_ticks(axis: Axis) -> None:

@@ -12,7 +12,7 @@ from sealbench.analysis.intervals import Estimate
 from sealbench.analysis.overheads import Overhead, is_paced, is_work
 from sealbench.report import numbers
 from sealbench.report.approaches import APPROACHES, approach_of, by_approach
-from sealbench.report.client_limits import CPU_ROW, bound_overhead, bound_verdict
+from sealbench.report.client_limits import CPU_ROW, bound_overhead
 from sealbench.report.model import StudyReport
 from sealbench.report.plots import canvas
 from sealbench.report.plots.canvas import Palette, Plot, PlotLine
@@ -21,24 +21,24 @@ _APPROACH_MARKERS = dict(zip(("", *APPROACHES), "o^sD", strict=True))
 _ARROWS = " An arrow runs from a bound towards the true value: the client limited one side."
 
 
-def _drawn(result: Comparison | Overhead | None) -> Estimate | None:
+def drawn_slowdown(result: Comparison | Overhead | None) -> Estimate | None:
     """A bound stands in for its estimate, which must not be seen."""
     if result is None:
         return None
     return Estimate(result.bound.slowdown) if result.bound else result.slowdown
 
 
-def _way(bound: Bound) -> int:
+def way_of(bound: Bound) -> int:
     return 1 if bound.direction == "worse" else -1
 
 
 def _outcome(comparison: Comparison, slowdown: Estimate) -> str:
     if comparison.bound:
-        return bound_verdict(comparison.bound)
+        return f"{bound_overhead(comparison.bound)}, {comparison.bound.direction}"
     word: str = comparison.verdict or ("verdict withheld" if comparison.withheld else "no verdict")
     if cpu := comparison.cpu_per_request:
-        word = f"withheld; {CPU_ROW} {numbers.digits(cpu.ratio.estimate.value)}x"
-    return f"{numbers.overhead(slowdown.value)}, {word}"
+        word = f"withheld; {CPU_ROW} {numbers.factor(cpu.ratio.estimate.value)}"
+    return f"{numbers.factor(slowdown.value)}, {word}"
 
 
 def _sides(comparison: Comparison) -> str:
@@ -54,7 +54,7 @@ def _overhead_axis(axes: Axes, estimates: Iterable[Estimate], margin: float, arr
     axes.set_xscale("log")
     axes.set_xlim(*canvas.slowdown_limits(estimates, margin, arrows))
     axes.axvline(1, color=canvas.INK, linewidth=0.8)
-    axes.set_xlabel("overhead (log scale)")
+    axes.set_xlabel("slowdown (log scale)")
     canvas.overhead_ticks(axes.xaxis)
 
 
@@ -62,14 +62,19 @@ def overheads(report: StudyReport, workload: str, palette: Palette) -> Iterator[
     lines = []
     for row in report.rows:
         each = row.comparison
-        if row.cell.figure.workload != workload or not each or not (drawn := _drawn(each)) or is_paced(each):
+        if (
+            row.cell.figure.workload != workload
+            or not each
+            or not (drawn := drawn_slowdown(each))
+            or is_paced(each)
+        ):
             continue
         if report.selection.has_metric(row.cell.figure.metric) and (report.selection.metrics or is_work(row)):
             group = f"{row.cell.figure.scenario} {row.cell.figure.metric}"
             lines.append(PlotLine(group, _sides(each), _outcome(each, drawn), (each, drawn)))
     margin = report.rules.margin
     caption = (
-        "Twice the time, or half the throughput, is +100% or 2x. Bars are 95% intervals and the band is the "
+        "Twice the time, or half the throughput, is 2x. Bars are 95% intervals and the band is the "
         f"{numbers.share(margin)} margin. A hollow mark has no verdict."
     )
     for page in canvas.pages(lines):
@@ -80,7 +85,7 @@ def overheads(report: StudyReport, workload: str, palette: Palette) -> Iterator[
         for height, (each, slowdown) in placed:
             colour, marker = palette.colour(each.cell.target), palette.marker(each.cell.target)
             if each.bound:
-                canvas.arrow(axes, (slowdown.value, height), (_way(each.bound), 0), colour)
+                canvas.arrow(axes, (slowdown.value, height), (way_of(each.bound), 0), colour)
                 continue
             canvas.whisker(axes, slowdown, height, colour)
             axes.plot(slowdown.value, height, marker, color=colour, mfc=colour if each.verdict else "white")
@@ -93,7 +98,7 @@ def ladders(report: StudyReport, workload: str, palette: Palette) -> Iterator[Pl
     for ladder in (each for each in report.ladders if each.figure.workload == workload):
         group, reached = f"{ladder.figure.scenario}, up to {ladder.target}", 1.0
         for name, each in [*((step.name, step.comparison) for step in ladder.steps), ("", ladder.total)]:
-            if (drawn := _drawn(each)) is None:
+            if (drawn := drawn_slowdown(each)) is None:
                 continue
             start = reached if name else 1.0
             ends = [start * end for end in (drawn.value, *(drawn.interval or ()))]
@@ -110,7 +115,7 @@ def ladders(report: StudyReport, workload: str, palette: Palette) -> Iterator[Pl
             axes.barh(height, end.value - start, 0.62, start, color=palette.colour(each.cell.target))
             canvas.whisker(axes, end, height)
             if each.bound:
-                canvas.arrow(axes, (end.value, height), (_way(each.bound), 0))
+                canvas.arrow(axes, (end.value, height), (way_of(each.bound), 0))
         _overhead_axis(axes, (line.item[2] for line in page), report.rules.margin, arrows)
         yield plot
 
@@ -122,7 +127,7 @@ def trusted_code(report: StudyReport, workload: str, palette: Palette) -> Iterat
         (each, each.trusted_code, drawn or Estimate(1))
         for each in decisions
         if each.trusted_code
-        and ((drawn := _drawn(each.to_native)) or (not each.to_native and each.target in natives))
+        and ((drawn := drawn_slowdown(each.to_native)) or (not each.to_native and each.target in natives))
     ]
     if len(points) < 2:
         return
@@ -144,7 +149,7 @@ def trusted_code(report: StudyReport, workload: str, palette: Palette) -> Iterat
         approach = approach_of(each.target)
         name, marker = f"{approach}: {name}" if approach else name, _APPROACH_MARKERS[approach]
         if bound := each.to_native and each.to_native.bound:
-            canvas.arrow(axes, (size, slowdown.value), (0, _way(bound)), colour)
+            canvas.arrow(axes, (size, slowdown.value), (0, way_of(bound)), colour)
             name, marker = f"{name}: {bound_overhead(bound)}", "_"
         axes.plot(size, slowdown.value, marker, color=colour, mfc=face, label=f" {name}")
     sizes = [size for _, size, _ in points]
@@ -152,7 +157,7 @@ def trusted_code(report: StudyReport, workload: str, palette: Palette) -> Iterat
     axes.set_ylim(
         *canvas.slowdown_limits((slowdown for _, _, slowdown in points), report.rules.margin, arrows)
     )
-    axes.set(xlabel="trusted code (log scale)", ylabel="overhead over native (log scale)")
+    axes.set(xlabel="trusted code (log scale)", ylabel="slowdown against native (log scale)")
     axes.xaxis.set_major_locator(LogLocator(base=2, numticks=7))
     canvas.tick_with(axes.xaxis, lambda value: canvas.plain(numbers.quantity(value, "B")))
     canvas.overhead_ticks(axes.yaxis)

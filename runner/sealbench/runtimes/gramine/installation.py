@@ -9,10 +9,7 @@ from sealbench.model.errors import SealbenchError
 from sealbench.model.settings import Settings
 
 OLDEST = (1, 6)
-_GET_IT = (
-    "add the official apt repository and run `sudo apt-get install gramine`; "
-    "see https://gramine.readthedocs.io/en/stable/installation.html"
-)
+_GET_IT = "run `runner setup gramine`"
 
 
 @dataclass(frozen=True)

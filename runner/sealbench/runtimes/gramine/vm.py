@@ -156,8 +156,8 @@ class GramineVm(GuestRuntime):
     def host_checks(self) -> list[Check]:
         return [*super().host_checks(), *self.build_checks()]
 
-    def refusal(self, program: Program) -> str | None:
-        return vsock_obstacle(self.host) if program.workload.server else None
+    def server_obstacle(self) -> str | None:
+        return vsock_obstacle(self.host)
 
     def obstacle(self, root: Rootfs, program: Program) -> str | None:
         if program.command[0] in root.entry.manifest.not_pie:

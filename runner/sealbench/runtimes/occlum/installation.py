@@ -12,10 +12,7 @@ OLDEST = (0, 30)
 PACKAGED = Path("/opt/occlum/build/bin/occlum")
 # Where its tools look for the system's files.
 SYSTEM = Path("/")
-_GET_IT = (
-    "on Ubuntu 22.04, add the suite `jammy` of its apt repository and run "
-    "`sudo apt-get install occlum occlum-toolchains-glibc`; docs/how-to/occlum.md has the whole recipe"
-)
+_GET_IT = "on Ubuntu 22.04, run `runner setup occlum`"
 
 
 @dataclass(frozen=True)

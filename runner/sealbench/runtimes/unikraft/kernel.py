@@ -18,10 +18,7 @@ _UNATTENDED = {
     "KRAFTKIT_NO_CHECK_UPDATES": "true",
     "KRAFTKIT_LOG_TYPE": "basic",
 }
-_GET_KRAFT = (
-    "install kraft from the official packages (https://unikraft.org/docs/cli/install), "
-    "or set SEALBENCH_UNIKRAFT_KERNEL to an ELF loader built for qemu/x86_64"
-)
+_GET_KRAFT = "run `runner setup kraft`, or set SEALBENCH_UNIKRAFT_KERNEL to an ELF loader for qemu/x86_64"
 _GET_EFI = (
     "the prebuilt kernel has none: set SEALBENCH_UNIKRAFT_EFI_KERNEL to an ELF loader built with the EFI stub"
 )

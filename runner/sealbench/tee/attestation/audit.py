@@ -36,7 +36,7 @@ def audit(results: Results) -> list[Audited]:
         if trial.evidence == "imported" and IMPORTED in trial.flags:
             audited.append(Audited(trial, Finding("imported")))
         elif trial.evidence or _tee(trial) != NO_TEE:
-            audited.append(Audited(trial, _examine(trial, results.path / "raw" / trial.id, nonces)))
+            audited.append(Audited(trial, _examine(trial, results.files / "raw" / trial.id, nonces)))
     return audited
 
 
