@@ -46,3 +46,20 @@ def test_a_named_target_that_cannot_run_stops_the_sweep_unless_skipped(tmp_path)
     assert skipped.status == 0
     assert [trial.target for trial in trials_in(tmp_path / "out")] == ["native"]
     assert "/absent/qemu" in skipped.out
+
+
+def test_doctor_fits_a_screen_and_names_a_cause_once():
+    brief, whole = (runner("doctor", *flags, env=NO_QEMU).out for flags in ([], ["--verbose"]))
+    assert len(brief.splitlines()) <= 40 < len(whole.splitlines())
+    assert brief.count("apt-get install qemu-system-x86") == 1
+    assert "mmdebstrap" in whole
+
+
+def test_list_is_a_grid_and_a_workloads_name_gives_scenarios_and_reasons():
+    lines = [line.split() for line in runner("list", env=NO_QEMU).out.splitlines()]
+    assert len(lines) <= 40
+    redis = dict(zip(lines[0], next(line for line in lines if line[0] == "redis")[1:], strict=True))
+    assert (redis["native"], redis["microvm"]) == ("yes", "-")
+    details = runner("list", "redis", env=NO_QEMU).out
+    assert "get-tls" in details
+    assert "/absent/qemu" in details

@@ -81,6 +81,7 @@ def test_each_round_is_an_exclusive_task_and_the_shards_are_merged(lab, slurm, t
     for trial in trials_in(out):
         assert trial.details["node"] == "node"
         assert list(Path(out, "raw", trial.id).glob("*console.log"))
+    assert (out / "inputs/workloads/tricks/tricks.c").exists()
     for folders in ([out], [out / "shards/1", out / "shards/2"]):
         assert {row["n"] for row in runner("report", *folders, "--format", "json").json["rows"]} == {2}
 

@@ -1,6 +1,7 @@
 """Bounds and CPU time per request in every output. The trials are invented."""
 
 import csv
+import html
 import io
 import json
 import random
@@ -18,7 +19,7 @@ from support.trials import GIB, LIMITED, costing, series, write_folder
 
 COMMON = {"conditions": Conditions(vcpus=2, memory=GIB), "trusted_code": {"workload": 1 << 20}}
 FAST = [1e5] * 3
-# Half as fast: 0.500 (0.476-0.525), or +100% (+90.4% to +110%).
+# Half as fast: 0.500 (0.476-0.525), or 2.00x (1.904-2.10x).
 SLOW = [5e4, 5.1e4, 5e4 / 1.02]
 
 
@@ -38,20 +39,26 @@ def words(text):
 
 @pytest.mark.parametrize("form", ["md", "latex", "html"])
 def test_a_document_gives_the_bound_and_never_the_estimate(runner, limited, form):
-    text = words(re.sub(r"base64,[^\"]*", "", runner("report", limited, "--format", form)))
-    # The decision table, the row, the mean over workloads and the ladder's step. A page repeats the row.
-    assert len(re.findall(r"[|&>] ?worse by at least 90\.3%", text)) == 4 + (form == "html")
-    assert "worse by at least 137%" in text
-    for estimate in ("0.500", "0.476", "+110%", "+150%"):
+    text = words(re.sub(r"base64,[^\"]*", "", runner("report", limited, "--format", form, "--all")))
+    text = html.unescape(text).replace("\\>", ">").replace("\\textgreater{}", ">")
+    # The decision table, the mean over workloads and the ladder's step.
+    assert len(re.findall(r"[|&>] ?>=1\.903x", text)) == 3
+    assert ">=2.37x" in text
+    for estimate in ("0.500", "0.476", "2.10x", "2.00x", "2.50x"):
         assert estimate not in text
     assert "1.428-1.576" in text
     assert "CPU time per request is not compared: on vm:snp, it was not recorded." in text
 
 
 def test_the_terminal_gives_both_in_their_rows(runner, limited):
-    text = runner("report", limited)
-    assert re.search(r"^  vm .* native +<=0\.526 +worse by", text, re.MULTILINE)
-    assert re.search(r"withheld.*\n(.*\]\n)?  vm( CPU/request)? +3 +6\.00 us .* 1\.500 +1\.428-1\.576", text)
+    brief = runner("report", limited)
+    assert re.search(r"^  vm .* native +>=1\.903x +worse", brief, re.MULTILINE)
+    assert "CPU/request is 1.500x (1.428-1.576x) the baseline's" in words(brief)
+    assert "2.00x" not in brief
+    assert r"${\geq}1.903\times$" in runner("report", limited, "--format", "latex")
+    text = runner("report", limited, "--all")
+    assert re.search(r"^  vm .* native +<=0\.526x +worse", text, re.MULTILINE)
+    assert re.search(r"withheld.*\n(.*\]\n)?  vm( CPU/request)? +3 +6\.00 us .* 1\.500x +1\.428-1\.576", text)
     assert "same throughput, within 5%" in words(text)
     assert "0.500" not in text
 
@@ -80,16 +87,16 @@ def test_programs_get_new_keys_and_the_old_ones_as_they_were(runner, limited):
 def test_plots_draw_an_arrow_from_the_bound(runner, limited, tmp_path):
     runner("report", limited, "--plots", tmp_path, "--plot-format", "svg")
     for name, text in (
-        ("overhead", "at least 90.3%"),
-        ("ladder", "at least 137%"),
-        ("trusted-code", "=+137%"),
+        ("overhead", "=1.903x"),
+        ("ladder", "=2.37x"),
+        ("trusted-code", "=2.37x"),
     ):
         plot = (tmp_path / f"{name}-redis.svg").read_text()
         assert text in plot
         assert "arrow" in plot
-        assert "+100%, " not in plot
+        assert "2.00x, " not in plot
     both_limited = (tmp_path / "overhead-nginx.svg").read_text()
-    assert ("arrow" in both_limited, "CPU/request 1.50x" in both_limited) == (False, True)
+    assert ("arrow" in both_limited, "CPU/request 1.500x" in both_limited) == (False, True)
 
 
 def test_a_client_bound_cost_is_at_most(runner, limited, tmp_path):
@@ -106,9 +113,7 @@ def test_a_client_bound_cost_is_at_most(runner, limited, tmp_path):
     ]
 
 
-@pytest.mark.parametrize(
-    ("order", "status", "text"), [("ab", 1, "B is <=0."), ("ba", 0, "better by at least")]
-)
+@pytest.mark.parametrize(("order", "status", "text"), [("ab", 1, "B is <=0."), ("ba", 0, ">=1.903x")])
 def test_a_bound_decides_a_comparison_of_sweeps(runner, tmp_path, order, status, text):
     write_folder(tmp_path / "a", series("vm", FAST, measurement=LIMITED))
     write_folder(tmp_path / "b", series("vm", SLOW))
@@ -152,7 +157,9 @@ def test_rounding_never_strengthens_a_bound():
             continue
         bound, sign = Bound("worse" if slowdown > 1 else "better", slowdown), 1 if slowdown > 1 else -1
         text = client_limits.bound_overhead(bound)[2:]
-        printed = float(text[:-1]) if text.endswith("x") else 1 + float(text[:-1]) / 100
+        printed = float(text[:-1])
         assert 0 <= sign * (slowdown - printed) + 1e-9 <= 0.01 * max(slowdown, 1), text
         if 1e-4 < bound.ratio < 1e7:
-            assert 0 <= sign * (float(client_limits.bound_ratio(bound)[2:]) / bound.ratio - 1) + 1e-9 <= 0.01
+            assert (
+                0 <= sign * (float(client_limits.bound_ratio(bound)[2:-1]) / bound.ratio - 1) + 1e-9 <= 0.01
+            )

@@ -52,7 +52,7 @@ def test_a_negative_number_stays_a_number(runner, tmp_path):
 
 
 def test_latex_escapes_names(runner, marked_up):
-    text = runner("report", marked_up, "--format", "latex")
+    text = runner("report", marked_up, "--format", "latex", "--all")
     assert r"\$g\$ \textbackslash{}input\{h\} 5\% \#1" in text
     assert r"\toprule" in text
 

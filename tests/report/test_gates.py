@@ -55,7 +55,7 @@ def test_a_budget(runner, tmp_path, budget, status):
     found = json.loads(
         runner("report", sweep(tmp_path), "--fail-over", budget, "--format", "json", status=status)
     )
-    assert (found["status"], "+25.0%" in found["reason"]) == (["pass", "fail"][status], bool(status))
+    assert (found["status"], "1.250x" in found["reason"]) == (["pass", "fail"][status], bool(status))
 
 
 @pytest.mark.parametrize(

@@ -119,7 +119,7 @@ def test_a_footprint_is_not_emulated_because_its_baseline_was(runner, tmp_path):
     write_folder(
         tmp_path, series("vm", [1, 2], flags=("emulated",), **code) + series("gramine", [1, 2], **code)
     )
-    footprint = runner("report", tmp_path, "--baseline", "vm").partition("Footprint")[2]
+    footprint = runner("report", tmp_path, "--baseline", "vm", "--all").partition("Footprint")[2]
     assert [name for name in ("vm", "gramine") if re.search(f"{name} .*emulated", footprint)] == ["vm"]
     assert re.search(
         "gramine.*baseline emulated", runner("report", tmp_path, "--baseline", "vm", "--format", "md")
@@ -158,7 +158,8 @@ def test_a_flawed_run_is_shown_on_request_marked_and_without_a_verdict(runner, t
     native, vm = json.loads(runner("report", tmp_path, "--include-flawed", "--format", "json"))["rows"]
     assert (native["mean"], native["flags"]) == (10, [])
     assert (vm["ratio"], vm["verdict"], vm["flags"]) == (pytest.approx(0.5), None, ["flawed"])
-    assert "flawed: reads missed the cache" in runner("report", tmp_path, "--include-flawed")
+    assert "reads missed the cache" in words(runner("report", tmp_path, "--include-flawed"))
+    assert "flawed: reads missed the cache" in runner("report", tmp_path, "--include-flawed", "--all")
 
 
 @pytest.mark.parametrize("value", [1e308, -1e308, 5e-324])

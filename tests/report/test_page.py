@@ -48,9 +48,9 @@ def pictures(sweep, prices):
 
 def test_every_plot_is_drawn_and_carries_the_mark(pictures):
     topics = ["overhead", "curve", "percentiles", "ladder", "cpu", "exits", "boot", "trusted-code", "cost"]
-    assert list(pictures) == [f"{topic}-redis" for topic in topics]
-    for svg in pictures.values():
-        assert "Includes simulated figures" in texts(svg)
+    assert list(pictures) == ["overview-single", "overview-double", *(f"{topic}-redis" for topic in topics)]
+    for name, svg in pictures.items():
+        assert "Includes simulated figures" in texts(svg) or name.startswith("overview")
         assert any(text.endswith("simulated)") for text in texts(svg))
 
 
@@ -58,7 +58,7 @@ def test_a_target_keeps_its_colour_in_every_plot_and_under_a_filter(pictures, sw
     green, blue = b"#009e73", b"#0072b2"
     assert all(green in svg for svg in pictures.values())
     options = Options(selection=ReportFilter(workloads=("kernels",), targets=("vm:snp",)))
-    overhead = draw(build_report(read_folders([sweep]), options), ["svg"])[0].files["svg"]
+    overhead = draw(build_report(read_folders([sweep]), options), ["svg"], ["overhead"])[0].files["svg"]
     assert green in overhead
     assert blue not in overhead
 
@@ -74,7 +74,7 @@ def test_plots_save_in_three_formats_under_safe_and_distinct_names(runner, tmp_p
     starts = {"svg": b"<?xm", "pdf": b"%PDF", "png": b"\x89PNG"}
     assert {file.name: file.read_bytes()[:4] for file in (tmp_path / "plots").iterdir()} == {
         f"{stem}.{form}": start
-        for stem in ("overhead-a-b", "overhead-a-b.2")
+        for stem in ("overview-single", "overview-double", "overhead-a-b", "overhead-a-b.2")
         for form, start in starts.items()
     }
 
@@ -103,16 +103,16 @@ def inspect(folder, width):
     return json.loads(html.unescape(re.search(r'<pre id="found">(.*?)</pre>', dom, re.S)[1]))
 
 
-def test_the_page_works_offline_and_opens_with_the_decision(page):
+def test_the_page_works_offline_and_opens_with_the_answer(page):
     found = inspect(page, 1400)
-    assert (found["headings"][0], found["headings"][-1]) == ("Decision table", "Provenance")
+    assert (*found["headings"][:2], found["headings"][-1]) == ("Answer", "Decision table", "Provenance")
     titles, *rows = found["decisions"]
     snp = [dict(zip(titles, row, strict=True)) for row in rows if row[0] == "vm:snp"][-1]
     assert (snp["baseline"], snp["verdict"], snp["evidence"]) == ("vm", "worse", "attested")
-    assert re.fullmatch(r"\+1\d\.\d%\s+\+1\d\.\d% to \+[12]\d\.\d%", snp["overhead"])
+    assert re.fullmatch(r"1\.1\d\dx\s+1\.1\d\d-1\.[12]\d\dx", snp["slowdown"])
     assert snp["memory"].split() == ["4.00", "GiB", "configured"]
     assert "emulated" in snp["notes"]
-    assert found["images"] == [["data:", True]] * 11
+    assert found["images"] == [["data:", True]] * 12
     assert (found["outside"], found["deadLinks"], found["overflow"]) == (0, 0, 0)
     assert found["command"].endswith("--seed 7")
     assert [f"{NAME} redis"] in rows

@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 from rich.cells import cell_len
@@ -11,7 +12,8 @@ from sealbench.model.trial import Conditions, SweepRecord
 from sealbench.report import numbers
 from sealbench.report.document import Column, Document, Group, ReportSection
 from sealbench.report.provenance import repeat_command
-from sealbench.report.terminal import print_report, render
+from sealbench.report.terminal import render
+from sealbench.store import Results
 from support.trials import measured, rate, seconds, series, trial, write_folder, write_full_sweep
 
 TEXT_FORMATS = ["table", "md", "csv", "json", "latex"]
@@ -60,15 +62,18 @@ def test_export_lists_every_sample_and_every_trial_without_one(runner, tmp_path)
     assert (table[0]["value"], table[1]["valid"]) == ("5.0", "false")
 
 
-def test_the_table_gives_mean_interval_ratio_and_reason(capsys, tmp_path):
+def test_the_table_gives_mean_interval_ratio_and_reason(runner, tmp_path):
     emulated = {"flags": ("emulated",), "conditions": Conditions(accelerator="tcg")}
     write_folder(
         tmp_path, series("native", [9900, 10000, 10100]) + series("vm", [990, 1000, 1010], **emulated)
     )
-    print_report([tmp_path])
-    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert "vm 3 1.00k/s 0.975-1.02 native 0.100 0.100-0.100 withheld emulated [1]" in lines
-    assert "[1] No verdict: one side was an emulated guest and the other was not." in lines
+    brief, whole = (
+        [" ".join(line.split()) for line in runner("report", tmp_path, *flags).splitlines()]
+        for flags in ([], ["--all"])
+    )
+    assert "vm 1.00k/s 0.975-1.02k/s native 10.0x (10.0-10.0x) withheld emulated [1]" in brief
+    assert "vm 3 1.00k/s 0.975-1.02k/s native 0.100x 0.100-0.100x withheld emulated [1]" in whole
+    assert "[1] No verdict: one side was an emulated guest and the other was not." in {*brief} & {*whole}
 
 
 @pytest.mark.parametrize("name", [str, lambda name: name + "-long" * 30, lambda name: name + "計測" * 30])
@@ -99,7 +104,8 @@ def test_every_format_gives_the_causes_of_what_is_missing(runner, sweep, form):
 @pytest.mark.parametrize("form", ["table", "md", "csv", "latex"])
 def test_a_mark_is_on_the_line_of_the_figure_and_of_a_ratio_to_it(runner, tmp_path, form, mark):
     write_folder(tmp_path, series("native", [123, 123], flags=(mark,)) + series("vm", [456, 456]))
-    lines = runner("report", tmp_path, "--format", form).replace(str(tmp_path), "").splitlines()
+    flags = ["--format", form, *(["--all"] if form == "latex" else [])]
+    lines = runner("report", tmp_path, *flags).replace(str(tmp_path), "").splitlines()
     with_figures = [line for line in lines if "123" in line or "456" in line]
     assert len(with_figures) == 2
     assert all(mark in line for line in with_figures)
@@ -145,14 +151,16 @@ def test_a_speed_factor_changes_no_cost(runner, sweep, prices):
 def test_a_mean_that_hides_a_worse_scenario_says_so(runner, tmp_path):
     trials = series("native", [100] * 2) + series("native", [100] * 2, scenario="set")
     write_folder(tmp_path, trials + series("vm", [50] * 2) + series("vm", [200] * 2, scenario="set"))
-    assert "Worse in get (+100%)" in runner("report", tmp_path, "--format", "md")
+    assert "at worst 2.00x in get" in runner("report", tmp_path, "--format", "md")
+    assert "Worse in get (2.00x)" in runner("report", tmp_path, "--format", "md", "--all")
 
 
 def test_differences_advice_and_absent_figures_are_printed(runner, tmp_path):
     stuck = measured("get/rate=9", absent={"throughput": "the server got stuck"})
     advised = measured("get/rate=1", seconds(1), notes=("use more keys",))
     write_folder(tmp_path, [trial("occlum", 1, advised, stuck, differences=("musl for glibc",))])
-    text = runner("report", tmp_path)
+    assert "3 remarks on what differs" in " ".join(runner("report", tmp_path).split())
+    text = runner("report", tmp_path, "--all")
     assert all(
         part in text for part in ("musl for glibc", "use more keys", "get/rate=9: the server got stuck")
     )
@@ -186,8 +194,8 @@ def test_a_bare_report_reads_the_newest_sweep(runner, tmp_path, monkeypatch):
 @pytest.mark.parametrize("values", [[], [0, 0], [-1, 1], [1e-30, 1e30]])
 def test_empty_and_odd_results_render(runner, tmp_path, form, values):
     write_folder(tmp_path, series("native", values) + series("vm", values[::-1]))
-    text = runner("report", tmp_path, "--format", form)
-    assert ("throughput" in text) == bool(values)
+    brief, whole = (runner("report", tmp_path, "--format", form, *flags) for flags in ([], ["--all"]))
+    assert ("redis" in brief, "throughput" in whole) == (bool(values), bool(values))
 
 
 def test_output_takes_its_format_from_the_name_and_spares_the_record(runner, sweep, tmp_path):
@@ -219,7 +227,7 @@ def test_wrong_requests_are_refused_with_a_remedy(runner, sweep, words, complain
 def test_the_repeating_command_has_the_seed_and_not_the_used_folder():
     command = ("/somewhere/bin/runner", "sweep", "my plan.toml", "--out", "old", "--seed=1")
     record = SweepRecord(sealbench_version="0", created="", command=command, seed=7)
-    assert repeat_command(record) == "runner sweep 'my plan.toml' --seed 7"
+    assert repeat_command(Results(Path("old"), record, ())) == "runner sweep 'my plan.toml' --seed 7"
 
 
 @pytest.mark.parametrize(
@@ -231,7 +239,8 @@ def test_quantities(value, unit, text):
 
 
 @pytest.mark.parametrize(
-    ("slowdown", "text"), [(0.9999, "+0.0%"), (0.8, "-20.0%"), (2.5, "+150%"), (58.55, "58.5x")]
+    ("slowdown", "text"),
+    [(0.9999, "1.000x"), (0.8, "0.800x"), (1.0812, "1.081x"), (2.5, "2.50x"), (58.55, "58.5x")],
 )
-def test_overheads(slowdown, text):
-    assert numbers.overhead(slowdown) == text
+def test_a_ratio_has_one_form(slowdown, text):
+    assert numbers.factor(slowdown) == text

@@ -29,7 +29,10 @@ def sweep(tmp_path_factory):
     ("flags", "name"),
     [
         (["--output", "table.md"], "table.md"),
-        (["--plots", ".", "--workload", "kernels", "--plot-format", "svg"], "overhead-kernels.svg"),
+        (
+            ["--plots", ".", "--workload", "kernels", "--plot", "overhead", "--plot-format", "svg"],
+            "overhead-kernels.svg",
+        ),
     ],
 )
 def test_a_good_file_is_kept_and_named(sweep, tmp_path, flags, name):

@@ -1,6 +1,7 @@
 """Doctor, sweep, verify and report on stand-in hosts, whose guests are emulated and whose TEE is faked."""
 
 import os
+import re
 from dataclasses import dataclass
 
 import pytest
@@ -62,9 +63,22 @@ def test_verify_comes_to_the_same_level(visit):
     assert [trial["level"] for trial in done.json["trials"]] == ["attested"]
 
 
+def test_an_archive_verifies_alone_and_says_that_it_identifies_the_chip(visit, tmp_path):
+    assert "identify its very chip" in visit.host.runner("archive", "out", "--output", tmp_path / "a.zip").err
+    done = visit.host.runner("verify", tmp_path / "a.zip", "--json", cache=tmp_path / "empty")
+    assert [trial["level"] for trial in done.json["trials"]] == ["attested"]
+
+
+def test_doctor_fits_a_screen_and_leaves_out_the_other_vendors_tees(visit):
+    text = visit.host.runner("doctor").out
+    assert len(text.splitlines()) <= 40
+    assert f"microvm:{visit.tee}" in text.partition("To run more")[0]
+    assert not re.search(r"tdx|sgx" if visit.tee == "snp" else r"sev|snp", text, re.IGNORECASE)
+
+
 def test_the_report_compares_with_the_twin_and_says_what_is_unequal(visit):
-    text = " ".join(visit.host.runner("report", "out").out.split())
-    assert f"microvm:{visit.tee} 1 1.00 s microvm 1.000" in text
+    text = " ".join(visit.host.runner("report", "out", "--all").out.split())
+    assert f"microvm:{visit.tee} 1 1.00 s microvm 1.000x" in text
     assert "attested" in text
     assert "differs from its twin: its firmware accepts its memory at boot" in text
     assert ("differs from its twin: the TDX module" in text) == (visit.tee == "tdx")

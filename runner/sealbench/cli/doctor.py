@@ -76,6 +76,8 @@ def _print_causes(sections: list["Section"]) -> None:
         print_wrapped("  ", f"{', '.join(names)}: {detail}")
         if remedy:
             print_wrapped("    -> ", remedy)
-    noisy = ", ".join(check.name for section in sections for check in section.noise if not check.ok)
+    noisy = ", ".join(
+        check.name.replace("noise: ", "") for section in sections for check in section.noise if not check.ok
+    )
     print()
     print_wrapped("", (f"Sources of noise: {noisy}. " if noisy else "") + "--verbose shows every check.")

@@ -3,6 +3,7 @@
 import logging
 import math
 import sys
+import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -223,6 +224,8 @@ def _write(text: str, output: Path | None) -> None:
     file = output.resolve()
     if file.name in (RECORD_FILE, TRIALS_FILE) and (file.parent / RECORD_FILE).exists():
         raise SealbenchError(f"{output} is part of a sweep's record", "choose another name for --output")
+    if file.is_file() and zipfile.is_zipfile(file):
+        raise SealbenchError(f"{output} is an archive", "choose another name for --output")
     output.parent.mkdir(parents=True, exist_ok=True)
     replace_files({output: text.encode()})
     log.info(f"wrote {output}")

@@ -2,6 +2,8 @@
 
 import logging
 import sys
+import tomllib
+from importlib.resources import files
 from typing import Annotated
 
 import typer
@@ -62,7 +64,7 @@ def _from_official_packages(
     log.info(f"installed {setup.name}")
 
 
-for _name in ("kraft", "gramine", "occlum", "vegeta", "memtier_benchmark"):
+for _name in tomllib.loads(files("sealbench.commands").joinpath("official_packages.toml").read_text()):
     app.command(_name, help=f"Install {_name} from its official packages, after showing how.")(
         _from_official_packages
     )

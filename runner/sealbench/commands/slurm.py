@@ -19,6 +19,8 @@ from sealbench.model.trial import SweepRecord, Trial
 from sealbench.plan.cells import tools_of
 from sealbench.plan.request import Request
 from sealbench.store import ResultsFolder
+from sealbench.store.folder import INPUTS
+from sealbench.sweep.inputs import keep_inputs
 from sealbench.sweep.prepare import Prepared, new_record, prepare
 from sealbench.sweep.resume import stored_request
 from sealbench.testbed.client import Client
@@ -99,6 +101,7 @@ class Shard:
                 shutil.rmtree(self.folder.path)
         provenance = prepared.record.provenance | {"node": socket.gethostname()}
         ResultsFolder.create(self.folder.path, prepared.record.model_copy(update={"provenance": provenance}))
+        keep_inputs(prepared, self.folder.path)
         return prepared
 
 
@@ -154,7 +157,7 @@ def _submit(path: Path, shards: Sequence[Shard]) -> None:
 
 
 def _merge(folder: ResultsFolder) -> None:
-    """Only whole rounds, each once. The first shard's provenance speaks for the sweep."""
+    """Only whole rounds, each once. The first shard's provenance and inputs speak for the sweep."""
     record, merged = folder.read_record(), {trial.round for trial in folder.read().trials}
     provenance, gaps = record.provenance, list(record.unavailable)
     nodes: dict[str, JsonValue] = {}
@@ -164,6 +167,8 @@ def _merge(folder: ResultsFolder) -> None:
         node = str(own.pop("node"))
         nodes[node], provenance = own["host"], own | provenance
         gaps += [gap for gap in results.record.unavailable if gap not in gaps]
+        if (inputs := shard.folder.path / INPUTS).is_dir() and not (folder.path / INPUTS).exists():
+            shutil.copytree(inputs, folder.path / INPUTS)
         if shard.round not in merged:
             folder.append([_adopted(shard, trial, node) for trial in results.trials])
     update = {"provenance": provenance | {"nodes": nodes}, "unavailable": tuple(gaps)}

@@ -19,7 +19,7 @@ def answer_section(report: StudyReport) -> ReportSection:
         [*(each.workload for each in report.decisions), *(trial.workload for trial in report.trials)]
     )
     return ReportSection(
-        "Answer", notes=[f"{name}: {' '.join(_sentences(report, name))}" for name in workloads]
+        "Answer", notes=[f"{name}: {text}" for name in workloads for text in _sentences(report, name)]
     )
 
 
@@ -45,7 +45,7 @@ def _sentences(report: StudyReport, workload: str) -> list[str]:
             unanswered.setdefault(obstacle, []).append(target)
         elif decision and decision.overhead:
             answers.append(_answer(decision, decision.overhead, report))
-    return [*answers, *(f"No answer for {', '.join(names)}, as {why}." for why, names in unanswered.items())]
+    return [*answers, *(f"no answer for {', '.join(names)}, as {why}." for why, names in unanswered.items())]
 
 
 def _answer(decision: Decision, overhead: Overhead, report: StudyReport) -> str:
@@ -79,7 +79,18 @@ def _slowdown(overhead: Overhead, baseline: str | None, report: StudyReport) -> 
         "inconclusive": ", inconclusive: run more rounds",
     }.get(overhead.verdict or "", "")
     ratio, span = numbers.factor(overhead.slowdown.value), numbers.factor_span(overhead.slowdown)
-    return f"{ratio} as long as {baseline} ({span}{meaning})"
+    return f"{ratio} as long as {baseline} ({span}{meaning}{_spread(overhead)})"
+
+
+def _spread(overhead: Overhead) -> str:
+    """A mean over scenarios is in no row of the table, and may hide a much worse one."""
+    slowdowns = {each.cell.figure: each.slowdown.value for each in overhead.used if each.slowdown}
+    if len(scenarios := {figure.scenario for figure in slowdowns}) <= 1:
+        return ""
+    worst = max(slowdowns, key=slowdowns.__getitem__)
+    return (
+        f"; over {len(scenarios)} scenarios, at worst {numbers.factor(slowdowns[worst])} in {worst.scenario}"
+    )
 
 
 def _obstacle(decision: Decision, report: StudyReport) -> str | None:

@@ -3,7 +3,8 @@
 from itertools import groupby
 
 from sealbench.analysis.comparison import Comparison
-from sealbench.analysis.overheads import is_paced
+from sealbench.analysis.overheads import is_paced, is_work
+from sealbench.analysis.scenarios import RATE, coordinates
 from sealbench.analysis.study import StudyRow
 from sealbench.report import client_limits, numbers, wording
 from sealbench.report.approaches import APPROACHES, approach_of
@@ -23,9 +24,20 @@ _COLUMNS = (
 )
 
 
+def brief_rows(report: StudyReport) -> list[StudyRow]:
+    """The throughput at an offered rate says little, so it is shown only where no other was measured."""
+    rows = tabulated(report)
+    at_a_rate = {row.cell.figure for row in rows if RATE in coordinates(row.cell.figure.scenario)}
+    with_others = {
+        row.cell.figure.workload for row in rows if is_work(row) and row.cell.figure not in at_a_rate
+    }
+    left_out = {figure for figure in at_a_rate if figure.workload in with_others}
+    return rows if report.selection.scenarios else [row for row in rows if row.cell.figure not in left_out]
+
+
 def brief_section(report: StudyReport) -> ReportSection:
     """What holds for every row is said once, above it."""
-    rows, footnotes = tabulated(report), Footnotes()
+    rows, footnotes = brief_rows(report), Footnotes()
     counts = {len(row.cell.observations) for row in rows}
     everywhere = [flag for flag in (rows[0].flags if rows else ()) if all(flag in row.flags for row in rows)]
     shared = [flag for flag in everywhere if not wording.is_named_in_row(flag)]

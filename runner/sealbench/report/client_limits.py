@@ -1,6 +1,6 @@
 """The words for what a client-bound comparison still shows: a bound, or the CPU time per request."""
 
-import math
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
 from sealbench.analysis.bounds import Bound
 from sealbench.analysis.comparison import Comparison
@@ -36,8 +36,9 @@ def bound_ratio(bound: Bound) -> str:
 
 def _bound(value: float, *, is_least: bool) -> str:
     """Rounded towards no difference, so that the printed bound holds too."""
-    step = 10.0 ** -len(numbers.factor_digits(value).partition(".")[2])
-    rounded = (math.floor if is_least else math.ceil)(round(value / step, 6)) * step
+    significant = len(Decimal(numbers.factor_digits(value)).as_tuple().digits)
+    context = Context(significant, ROUND_FLOOR if is_least else ROUND_CEILING)
+    rounded = float(context.create_decimal(f"{value:.10g}"))
     return f"{'>=' if is_least else '<='}{numbers.factor(rounded)}"
 
 

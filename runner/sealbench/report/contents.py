@@ -6,7 +6,7 @@ from sealbench.analysis.control import differs_from_itself
 from sealbench.analysis.stopping import misses_precision
 from sealbench.report import numbers, summaries, wording
 from sealbench.report.answer import answer_section
-from sealbench.report.brief import brief_section
+from sealbench.report.brief import brief_rows, brief_section
 from sealbench.report.costs import cost_section
 from sealbench.report.decision import decision_section
 from sealbench.report.document import Document, ReportSection
@@ -46,7 +46,8 @@ def _brief_document(report: StudyReport, gate: Gate | None) -> Document:
     ]
     remarks = len(remarks_section(report).notes)
     differences = f", and {numbers.count(remarks, 'remark')} on what differs or is absent" if remarks else ""
-    closing = f"`runner report --all` adds every metric, memory and trusted code{differences}."
+    rates = "the scenarios at a fixed rate, " * (len(brief_rows(report)) < len(tabulated(report)))
+    closing = f"`runner report --all` adds {rates}every metric, memory and trusted code{differences}."
     return Document(title(report), warnings(report), tidy(sections), closing if report.rows else "")
 
 

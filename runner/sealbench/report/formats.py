@@ -28,10 +28,9 @@ def render_report(report: StudyReport, form: str, gate: Gate | None = None) -> s
         from sealbench.report.page import render_page
 
         return render_page(report, gate)
-    if form == "latex" and not (
-        report.selection.all_metrics or report.selection.metrics or gate or report.prices
-    ):
-        return paper_table(report)
+    wants_more = report.selection.all_metrics or report.selection.metrics or gate or report.prices
+    if form == "latex" and not wants_more and (table := paper_table(report)):
+        return table
     if form in LAYOUTS:
         return LAYOUTS[form](report_document(report, narrow=form == "table", gate=gate))
     return data.report_json(report, gate) if form == "json" else data.report_csv(report)

@@ -45,7 +45,7 @@ def quantity_span(estimate: Estimate, unit: str) -> str:
 
 def factor_digits(value: float) -> str:
     # Near 1 the third decimal decides a verdict.
-    return digits(value, 4 if 0.9995 <= value < 1.9995 else 3)
+    return f"{value:.3f}" if 0.9995 <= value < 1.9995 else digits(value, 3)
 
 
 def factor(value: float) -> str:

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from sealbench.analysis.cells import unique
 from sealbench.analysis.comparison import marks
 from sealbench.analysis.overheads import Overhead
-from sealbench.model.errors import SealbenchError
 from sealbench.report import numbers
 from sealbench.report.approaches import by_approach
 from sealbench.report.client_limits import bound_overhead
+from sealbench.report.document import printable
 from sealbench.report.latex import escape
 from sealbench.report.model import StudyReport
+from sealbench.report.results import missing_section
 
 LABEL = "tab:sealbench"
 # More targets go into further blocks below.
@@ -24,18 +25,20 @@ _NO_VERDICT = r"^\dagger"
 Pair = tuple[str, str]
 
 
-def paper_table(report: StudyReport) -> str:
+def paper_table(report: StudyReport) -> str | None:
+    """None where no target has a ratio to a baseline."""
     cells = {
         (each.workload, (each.target, each.baseline)): each.overhead
         for each in by_approach(report.decisions)
         if each.baseline and each.overhead
     }
     if not cells:
-        raise SealbenchError("no target has a ratio to a baseline", "add --all for the tables of means")
+        return None
     pairs = list(dict.fromkeys(pair for _, pair in cells))
     across = min(_TARGETS_ACROSS, len(pairs))
     lines = [
         r"% Needs \usepackage{booktabs}.",
+        *(f"% {printable(note)}" for note in missing_section(report).notes),
         *(r"\begin{table}[t]", r"\centering\footnotesize\setlength{\tabcolsep}{3pt}"),
         rf"\caption{{{_caption(report, list(cells.values()))}}}",
         rf"\label{{{LABEL}}}",
@@ -54,7 +57,7 @@ def _caption(report: StudyReport, overheads: Sequence[Overhead]) -> str:
     warned = [
         f"Includes {mark} figures." for mark in marks(*(mark for each in overheads for mark in each.marks))
     ]
-    warned += ["The sweep is unfinished."] if report.unfinished else []
+    warned += map(str, report.unfinished)
     return " ".join([*parts, *(rf"\textbf{{{escape(text)}}}" for text in warned)])
 
 

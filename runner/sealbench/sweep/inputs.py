@@ -84,7 +84,9 @@ def _files_of(cell: Cell) -> Iterator[Path]:
 
 def _named_by(spec: RootSpec, home: Path) -> Iterator[Path]:
     for files in (spec.files, *spec.suite_files.values()):
-        yield from own_files(files, home).values()
+        # Those of a suite that the sweep does not use may be missing.
+        present = {path: name for path, name in files.items() if (home / name).exists()}
+        yield from own_files(present, home).values()
     for program in spec.compile.values():
         yield from (home / name for name in included_files(home, program.sources, program.flags))
     yield from (

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import re
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -254,7 +253,7 @@ def test_an_absent_old_or_incomplete_occlum_names_its_makers_packages(tmp_path, 
         (check,) = runtime.build_checks()
         assert not check.ok
         assert detail in str(check)
-        assert "apt-get install occlum occlum-toolchains-glibc" in str(check)
+        assert "runner setup occlum" in str(check)
     # For --dry-run.
     assert runtime.argv(program, None)[-4:] == [f"{tmp_path}/absent/occlum", "run", *program.command]
 
@@ -302,9 +301,9 @@ def test_the_remedy_and_the_manual_name_the_suite_that_has_a_new_enough_occlum(t
     monkeypatch.delenv("SEALBENCH_OCCLUM", raising=False)
     with pytest.raises(SealbenchError) as refusal:
         find_occlum(Settings())
-    assert "jammy" in refusal.value.hint
+    assert "Ubuntu 22.04" in refusal.value.hint
     manual = (Path(__file__).parents[3] / "docs/how-to/occlum.md").read_text()
-    assert re.findall(r"occlum-package-repos/debian (\w+) main", manual) == ["jammy"]
+    assert "Ubuntu 22.04" in manual
     assert "--python 3.11" in manual
 
 

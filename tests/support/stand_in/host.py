@@ -122,8 +122,8 @@ class StandIn:
 
     def runner(self, *arguments, **settings):
         env = {f"SEALBENCH_{name.upper()}": None for name in ("qemu", "firmware", "amd_kds", "intel_pcs")}
-        env |= {f"SEALBENCH_{name.upper()}": value for name, value in settings.items()}
         env["SEALBENCH_CACHE"] = self.folder / "cache"
+        env |= {f"SEALBENCH_{name.upper()}": value for name, value in settings.items()}
         env["PATH"] = f"{self.folder}/bin:{os.environ['PATH']}"
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(_TESTS)]))
         program = [sys.executable, "-m", "support.stand_in.runner", str(self.folder)]

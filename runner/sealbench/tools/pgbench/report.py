@@ -125,6 +125,6 @@ def _add_ending(figures: Figures, above: str, below: str) -> None:
     if aborted := own or [line for line in _ABORTED.findall(below) if "Run was" in line]:
         figures.problems.append(f"pgbench was aborted: {aborted[0].strip()[:200]}")
     # Printed by clients/pgbench/with-latencies.c.
-    for rank, microseconds in re.findall(rf"^percentile ({NUMBER}) ({COUNT})\n", below, re.MULTILINE):
+    for rank, microseconds in re.findall(rf"^ *percentile ({NUMBER}) ({COUNT}) *\n", below, re.MULTILINE):
         figures.percentiles[float(rank)] = int(microseconds) / 1e6
     figures.latency_max = figures.percentiles.get(100.0)
