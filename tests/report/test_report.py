@@ -84,6 +84,15 @@ def test_the_table_fits_100_columns_without_colour(runner, tmp_path, prices, nam
     assert "\x1b" not in text
 
 
+def test_a_long_target_breaks_between_its_parts_and_its_figures_stay_on_one_line(runner, tmp_path):
+    long = "microvm:snp+halt-poll+multiqueue@laboratory"
+    write_folder(tmp_path, series("native", [100, 101]) + series(long, [90, 91]))
+    first, second = runner("report", tmp_path).partition("\n  microvm")[2].splitlines()[:2]
+    assert "microvm" + first.split()[0] + second.strip() == long
+    assert first.split()[0][-1] in "+@"
+    assert "1.111x (1.103-1.118x)" in first
+
+
 def test_long_names_are_cut_before_a_figure_is():
     figure = "0.000012345-0.000012399"
     columns = (*(Column("name") for _ in range(6)), Column("interval", numeric=True))
