@@ -19,7 +19,18 @@ from sealbench.store import ResultsFolder
 from support.trials import measured, rate, series, trial, write_folder
 
 PAGES = [DATA / "README.md", *sorted(DATA.glob("docs/**/*.md"))]
-ONLY_PARSED = {"clean", "doctor", "image", "leak-check", "list", "new-workload", "setup", "tcb", "--resume", "--repeat"}
+ONLY_PARSED = {
+    "clean",
+    "doctor",
+    "image",
+    "leak-check",
+    "list",
+    "new-workload",
+    "setup",
+    "tcb",
+    "--resume",
+    "--repeat",
+}
 # Those of docs/how-to/own-workload.md and docs/how-to/own-service.md.
 OWN_WORKLOADS = {"shop": "--server", "sorter": None, "store": "--server"}
 FOLDERS = ["example", "one", "first", "cloud", "any", "any/shards/1"]

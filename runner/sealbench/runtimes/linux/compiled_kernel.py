@@ -69,11 +69,6 @@ def compiled_kernel(builder: Builder, recipe: Recipe) -> Kernel:
     return Kernel(builder.cache.obtain("kernels", inputs, build, KernelManifest))
 
 
-def is_compiled(builder: Builder, recipe: Recipe) -> bool:
-    tools = build_check(recipe.name, recipe.compressor)
-    return tools.ok and builder.cache.path_of("compiled", _inputs(builder, recipe)).exists()
-
-
 def wanted_options(builder: Builder, recipe: Recipe) -> dict[str, str]:
     return recipe.options((debian_kernel(builder).entry.path / "config").read_text())
 
