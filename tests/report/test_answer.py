@@ -7,7 +7,7 @@ import re
 import pytest
 
 from sealbench.analysis.scenarios import in_natural_order
-from sealbench.model.trial import Conditions
+from sealbench.model.trial import Conditions, Gap
 from support.trials import LIMITED, MIB, series, write_folder
 
 FAST, SLOW = [1000, 1000, 1000], [800, 808, 800 / 1.01]
@@ -70,6 +70,12 @@ def test_the_flag_that_it_proposes_gets_an_answer(runner, tmp_path, trials):
     (refusal,) = answers(runner, write_folder(tmp_path, trials))
     flags = re.search(r"report with (.*)\.$", refusal)[1].split()
     assert any("takes 1.250x as long as vm" in each for each in answers(runner, tmp_path, *flags))
+
+
+def test_it_does_not_ask_for_a_target_that_was_unavailable(runner, tmp_path):
+    gap = Gap(workload="redis", target="microvm", reason="no QEMU")
+    (answer,) = answers(runner, write_folder(tmp_path, series("native", FAST), unavailable=(gap,)))
+    assert answer.endswith("nothing to compare with: fix the cause below.")
 
 
 def test_like_with_like_never_compares_an_emulated_guest_with_a_process(runner, tmp_path):

@@ -97,7 +97,13 @@ def _obstacle(decision: Decision, report: StudyReport) -> str | None:
     """Why there is no answer, and the one change that would give one."""
     overhead, target = decision.overhead, parse_target(decision.target)
     if not decision.baseline:
-        other = target.twin if target and target.confidential else "a second target"
+        twin = str(target.twin) if target and target.confidential else None
+        lacking = {gap.target for gap in report.unavailable if gap.workload == decision.workload}
+        lacking |= {each.target for each in report.trials if each.workload == decision.workload}
+        lacking -= {each.target for each in report.decisions if each.workload == decision.workload}
+        if twin in lacking or (lacking and not twin):
+            return "there is nothing to compare with: fix the cause below"
+        other = twin or "a second target"
         return f"there is nothing to compare with: add {other} to --target"
     if not any(row.comparison for row in decision.rows):
         return f"{decision.baseline} has no valid trial: fix the cause below"
