@@ -53,6 +53,8 @@ def archive(folder: Path, file: Path) -> list[str]:
         notes.append(f"The value of {names} is hidden: put it back to repeat the sweep.")
     if results.record.plan and not (results.files / INPUTS).is_dir():
         notes.append("This sweep kept no workload files, and only the versions of its main packages.")
+        notes.append(f"Where its own files are, this repeats it: {repeat_command(results)}")
+    file.parent.mkdir(parents=True, exist_ok=True)
     write_archive(file, [("README.txt", _readme(results, file, notes).encode(), False), *members])
     return notes
 
@@ -105,11 +107,10 @@ def _identifying(results: Results) -> Iterator[str]:
 def _readme(results: Results, file: Path, notes: list[str]) -> str:
     record, name = results.record, shlex.quote(file.name)
     commands = [f"runner report {name}", f"runner verify {name}"]
-    commands += (
-        [repeat_command(replace(results, path=Path(file.name), unpacked=results.files))]
-        if record.plan
-        else []
-    )
+    inputs = []
+    if (results.files / INPUTS).is_dir():
+        commands.append(repeat_command(replace(results, path=Path(file.name), unpacked=results.files)))
+        inputs.append(f"{INPUTS}/ has the plan, the workloads and the package versions.")
     return "\n".join(
         [
             f"A sweep of {len(results.trials)} trials, begun {record.created}",
@@ -119,7 +120,7 @@ def _readme(results: Results, file: Path, notes: list[str]) -> str:
             *(f"    {command}" for command in commands),
             "",
             f"{TRIALS_FILE} has the figures, and raw/ the output and evidence behind them.",
-            f"{INPUTS}/ has the plan, the workloads and the package versions.",
+            *inputs,
             f"`sha256sum -c {CHECKSUMS}` checks them all.",
             "",
             *notes,
