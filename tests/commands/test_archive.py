@@ -103,6 +103,14 @@ def test_its_own_command_repeats_the_sweep_and_names_a_package_that_differs(made
     assert "counter.libc6: 2.0-1 -> " in runner("sweep", "--repeat", "again", cwd=tmp_path).err
 
 
+@pytest.mark.parametrize("value", ["postgres", "250000", "workload", "abc"])
+def test_hiding_never_changes_a_figure_or_a_name(tmp_path, value):
+    plan = {"parameters": {"password": value}}
+    write_folder(tmp_path / "study", series("vm", [250000, 250001], workload="postgres"), plan=plan)
+    assert "password is NOT hidden" in runner("archive", "study", cwd=tmp_path).err
+    assert trials_in(tmp_path / "study.zip") == trials_in(tmp_path / "study")
+
+
 @pytest.fixture
 def small(tmp_path):
     write_folder(tmp_path / "study", series("vm", [100, 101]))

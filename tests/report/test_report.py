@@ -168,7 +168,9 @@ def test_differences_advice_and_absent_figures_are_printed(runner, tmp_path):
     stuck = measured("get/rate=9", absent={"throughput": "the server got stuck"})
     advised = measured("get/rate=1", seconds(1), notes=("use more keys",))
     write_folder(tmp_path, [trial("occlum", 1, advised, stuck, differences=("musl for glibc",))])
-    assert "3 remarks on what differs" in " ".join(runner("report", tmp_path).split())
+    brief = " ".join(runner("report", tmp_path).split())
+    assert "2 remarks on what differs" in brief
+    assert "get/rate=9: the server got stuck" in brief
     text = runner("report", tmp_path, "--all")
     assert all(
         part in text for part in ("musl for glibc", "use more keys", "get/rate=9: the server got stuck")

@@ -79,7 +79,7 @@ def test_a_new_tool_is_listed_and_a_scenario_can_name_it(with_toy, tmp_path):
         file.write(SCENARIO)
     listed = runner("list", "--workload", workload, "--json", env=with_toy).json
     assert (listed["tools"], listed["formats"]) == (["toy", *TOOLS], ["toy", *FORMATS])
-    assert "for load   toy, " in runner("list", "--workload", workload, env=with_toy).out
+    assert "for load   toy, " in runner("list", "--workload", workload, "--verbose", env=with_toy).out
     sweep = ("sweep", "--workload", workload, "--scenario", "play", "--target", "native", "--dry-run")
     assert runner(*sweep, env=with_toy).status == 0
     assert "unknown tool 'toy'" in runner(*sweep).err

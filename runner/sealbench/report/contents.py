@@ -42,9 +42,10 @@ def _brief_document(report: StudyReport, gate: Gate | None) -> Document:
         summaries.control_section(report),
         cost_section(report),
         missing_section(report),
+        urgent := remarks_section(report, only_urgent=True),
         *([gate.section()] if gate else []),
     ]
-    remarks = len(remarks_section(report).notes)
+    remarks = len(remarks_section(report).notes) - len(urgent.notes)
     differences = f", and {numbers.count(remarks, 'remark')} on what differs or is absent" if remarks else ""
     rates = "the scenarios at a fixed rate, " * (len(brief_rows(report)) < len(tabulated(report)))
     closing = f"`runner report --all` adds {rates}every metric, memory and trusted code{differences}."

@@ -26,6 +26,7 @@ _COLUMNS = (
     Column("notes"),
 )
 _LONGEST_CAUSE = 400
+_INSECURE = "insecure:"
 
 Key = TypeVar("Key")
 
@@ -120,26 +121,34 @@ def missing_section(report: StudyReport) -> ReportSection:
     return ReportSection("Invalid and unavailable", notes=notes)
 
 
-def remarks_section(report: StudyReport) -> ReportSection:
-    """Forced differences, metrics that were unavailable, and the tools' advice."""
+def remarks_section(report: StudyReport, *, only_urgent: bool = False) -> ReportSection:
+    """Forced differences, metrics that were unavailable, and the tools' advice.
+
+    Urgent are a setting that weakens the protection, and a scenario that gave no figure at all.
+    """
     shown = {row.cell.figure.metric for row in tabulated(report)}
     found: list[tuple[str, tuple[str, str]]] = []
     chosen = {(trial.workload, trial.target) for trial in report.trials}
     valid = (
         trial for trial, *_ in report.study.runs if trial.valid and (trial.workload, trial.target) in chosen
     )
+    urgent: list[tuple[str, tuple[str, str]]] = []
     for trial in sorted(valid, key=lambda trial: report.study.targets.index(trial.target)):
         place = (trial.workload, trial.target)
         found += [(f"differs from the workload as described: {text}", place) for text in trial.differences]
         found += [(f"differs from its twin: {text}", place) for text in trial.twin_differences]
         for each in (each for each in trial.measurements if report.selection.has_scenario(each.scenario)):
             found += [(note, place) for note in each.notes]
-            found += [
+            absent = [
                 (f"no {metric}{'' if each.samples else ' in ' + each.scenario}: {reason}", place)
                 for metric, reason in each.absent.items()
                 if metric in shown or not each.samples or report.selection.tabulates(metric, headline=False)
             ]
-    by_workload = _merged(((text, workload), target) for text, (workload, target) in found)
+            found += absent
+            urgent += [] if each.samples else absent
+    urgent += [(text, place) for text, place in found if _INSECURE in text]
+    chosen_remarks = urgent if only_urgent else found
+    by_workload = _merged(((text, workload), target) for text, (workload, target) in chosen_remarks)
     by_targets = _merged(((text, targets), workload) for (text, workload), targets in by_workload)
     notes = [f"{workloads} on {targets}: {text}" for (text, targets), workloads in by_targets]
     return ReportSection("Remarks", notes=notes)

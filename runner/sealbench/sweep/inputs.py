@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,8 +9,10 @@ from typing import Any
 import tomli_w
 
 from sealbench.build.compiler import included_files
+from sealbench.build.digests import is_executable
 from sealbench.build.own_files import own_files
 from sealbench.model.catalog import DATA, WORKLOAD_FILE
+from sealbench.model.hiding import HIDDEN, hide_in_bytes
 from sealbench.model.quantities import MIB
 from sealbench.model.workload import RootSpec
 from sealbench.plan.cells import Cell
@@ -46,7 +47,8 @@ def keep_inputs(prepared: Prepared, results: Path) -> None:
     for name, added in prepared.plan.root.items():
         for path, file in own_files(added.files, Path()).items():
             wanted[file] = folder / PLAN_FILES / name / path.lstrip("/")
-    if left_out := list(_copy(wanted)):
+    secrets = {secret for each in prepared.packaged for secret in each.cell.secrets}
+    if left_out := list(_copy(wanted, secrets)):
         (folder / LEFT_OUT).write_text("".join(f"{line}\n" for line in left_out), encoding="utf-8")
 
 
@@ -94,7 +96,7 @@ def _named_by(spec: RootSpec, home: Path) -> Iterator[Path]:
     )
 
 
-def _copy(wanted: dict[Path, Path | None]) -> Iterator[str]:
+def _copy(wanted: dict[Path, Path | None], secrets: set[str]) -> Iterator[str]:
     """Gives a line for each that is left out."""
     room = _MOST_BYTES
     for file, copy in wanted.items():
@@ -102,12 +104,15 @@ def _copy(wanted: dict[Path, Path | None]) -> Iterator[str]:
             yield f"{file}: it is no file in the workload's folder"
         elif (size := file.stat().st_size) > room:
             yield f"{file}: a sweep keeps {_MOST_BYTES // MIB} MiB of files at most"
-        elif file.name.endswith(_KEY_SUFFIXES) or PRIVATE_KEY.search(file.read_bytes()):
+        elif file.name.endswith(_KEY_SUFFIXES) or PRIVATE_KEY.search(data := file.read_bytes()):
             yield f"{file}: it may hold a key"
         else:
             room -= size
             copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(file, copy)
+            copy.write_bytes(public := hide_in_bytes(data, secrets))
+            copy.chmod(0o755 if is_executable(file) else 0o644)
+            if public != data:
+                yield f"a header's value in {file}: put it back where the copy says {HIDDEN}"
 
 
 def _without_none(value: Any) -> Any:

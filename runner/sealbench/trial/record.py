@@ -7,12 +7,11 @@ from pathlib import Path
 
 from sealbench.hosts import Completed
 from sealbench.model.errors import naming
+from sealbench.model.hiding import hide, hide_in_bytes
 from sealbench.model.trial import Conditions, EvidenceLevel, Measurement, Sample
 from sealbench.runtimes.instance import Findings
 from sealbench.store.folder import file_name
 from sealbench.tools.base import Reading
-
-_TELLING_LENGTH = 8
 
 
 def with_samples(measurement: Measurement, samples: Iterable[Sample]) -> Measurement:
@@ -59,18 +58,11 @@ class Record:
             self.keep(prefix + name, data)
 
     def hidden(self, text: str) -> str:
-        """A message may quote only the start of a line, so a secret's start is hidden too."""
-        for secret in sorted(self.secrets, key=len, reverse=True):
-            rest = secret
-            while secret[:_TELLING_LENGTH] in text and len(rest) >= min(len(secret), _TELLING_LENGTH):
-                text, rest = text.replace(rest, "[hidden]"), rest[:-1]
-        return text
+        return hide(text, self.secrets)
 
     def keep(self, name: str, data: bytes) -> None:
         with naming(file := self.raw / file_name(name)):
-            file.write_bytes(
-                self.hidden(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
-            )
+            file.write_bytes(hide_in_bytes(data, self.secrets))
 
     def keep_command(self, label: str, argv: Sequence[str]) -> None:
         with naming(path := self.raw / "commands.txt"), path.open("a", encoding="utf-8") as file:

@@ -150,7 +150,7 @@ def test_a_kernel_that_would_ignore_a_parameter_is_refused(tmp_path, parameter, 
 def test_without_a_kernel_the_remedy_is_given():
     if shutil.which("kraft"):
         pytest.skip("kraft is installed")
-    assert "install kraft" in reasons(TRICKS, env={"SEALBENCH_UNIKRAFT_KERNEL": None})["unikraft"]
+    assert "runner setup kraft" in reasons(TRICKS, env={"SEALBENCH_UNIKRAFT_KERNEL": None})["unikraft"]
 
 
 @pytest.mark.system
