@@ -88,9 +88,10 @@ def _spread(overhead: Overhead) -> str:
     if len(scenarios := {figure.scenario for figure in slowdowns}) <= 1:
         return ""
     worst = max(slowdowns, key=slowdowns.__getitem__)
-    return (
-        f"; over {len(scenarios)} scenarios, at worst {numbers.factor(slowdowns[worst])} in {worst.scenario}"
-    )
+    text = f"; the mean of {len(scenarios)} scenarios"
+    if overhead.slowdown and slowdowns[worst] > (overhead.slowdown.high or 0):
+        text += f", at worst {numbers.factor(slowdowns[worst])} in {worst.scenario}"
+    return text
 
 
 def _obstacle(decision: Decision, report: StudyReport) -> str | None:
