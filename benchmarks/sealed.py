@@ -25,7 +25,7 @@ def against_microvm(folder: Path) -> Iterator[Figure]:
         rates[target].append(figure_of(trial, "get", "throughput"))
         return figure_of(trial, "startup", "time_to_ready")
 
-    sealed, micro = interleave(12, lambda: start("sealed"), lambda: start("microvm"))
+    sealed, micro = interleave(40, lambda: start("sealed"), lambda: start("microvm"))
     sooner, faster = paired_ratio(sealed, micro), paired_ratio(rates["sealed"], rates["microvm"])
     yield Figure(
         "Start to Redis's first reply, `sealed` / `microvm`",
