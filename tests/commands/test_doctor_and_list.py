@@ -27,6 +27,12 @@ def test_every_failed_check_has_a_remedy():
     assert all(check["remedy"] for check in checks.values() if not check["ok"])
 
 
+def test_a_missing_unikraft_kernel_names_its_setting():
+    env = {"SEALBENCH_UNIKRAFT_KERNEL": "/absent/kernel"}
+    checks = {check["name"]: check for check in runner("doctor", "--json", env=env).json["checks"]}
+    assert checks["unikraft"]["remedy"] == "correct SEALBENCH_UNIKRAFT_KERNEL"
+
+
 def test_a_named_target_that_cannot_run_stops_the_sweep_unless_skipped(tmp_path):
     flags = (
         "sweep",

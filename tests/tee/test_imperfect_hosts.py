@@ -49,6 +49,11 @@ def test_doctor_finds_a_quoting_daemon_that_runs_and_gives_no_quote(tmp_path):
     assert "the host gave no quote" in failed["detail"]
 
 
+def test_doctor_names_as_the_hosts_tees_only_those_that_work(tmp_path):
+    """Its Xeon does not show SGX, which may be off in the BIOS or absent."""
+    assert "TEEs      tdx; see below for sgx\n" in StandIn(tmp_path, "upstream-tdx").runner("doctor").out
+
+
 def test_a_patch_level_that_intel_does_not_list_is_reported(tmp_path):
     host = StandIn(tmp_path, "cloud-tdx")
     with host.vendors(lowest_level=LEVEL + 1) as (url, _):

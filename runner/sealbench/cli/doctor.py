@@ -46,7 +46,6 @@ def _print_everything(sections: list["Section"]) -> None:
 
 def _print_what_runs(sections: list["Section"]) -> None:
     from sealbench.commands.doctor import RUNS_EMULATED
-    from sealbench.model.target import Target
 
     for section in (each for each in sections if each.targets):
         print("This host" if section.title == "Targets" else section.title)
@@ -56,11 +55,21 @@ def _print_what_runs(sections: list["Section"]) -> None:
         )
         if emulated := [check.name for check in running if check.detail == RUNS_EMULATED]:
             print_wrapped("  emulates  ", ", ".join(emulated))
-        possible = (
-            Target.parse(check.name) for check in section.targets if check not in section.beside_the_point
-        )
-        tees = dict.fromkeys(target.tee for target in possible if target.confidential)
-        print_wrapped("  TEEs      ", ", ".join(tees) or "none: its processor has no SEV, TDX or SGX")
+        ready = _tees_of(running)
+        possible = _tees_of([check for check in section.targets if check not in section.beside_the_point])
+        tees = ", ".join(ready) or "none"
+        if not possible:
+            tees += ": its processor has no SEV, TDX or SGX"
+        elif not_ready := [tee for tee in possible if tee not in ready]:
+            tees += f"; see below for {', '.join(not_ready)}"
+        print_wrapped("  TEEs      ", tees)
+
+
+def _tees_of(checks: list["Check"]) -> list[str]:
+    from sealbench.model.target import Target
+
+    targets = [Target.parse(check.name) for check in checks]
+    return list(dict.fromkeys(target.tee for target in targets if target.confidential))
 
 
 def _print_causes(sections: list["Section"]) -> None:

@@ -9,7 +9,7 @@ from typing import Self
 from sealbench.build.builder import Builder
 from sealbench.build.commands import build_command
 from sealbench.model.errors import SealbenchError
-from sealbench.model.settings import Settings
+from sealbench.model.settings import Settings, variable_for
 
 BASE_RUNTIME = "base:latest"
 # Its default log is drawn for a terminal, and would hide the reason for a failure.
@@ -94,7 +94,8 @@ def configured_kernel(settings: Settings, *, uefi: bool) -> UnikraftKernel | Non
     """None when the kernel is to come from kraft. Raises when there can be none."""
     path = _configured_path(settings, uefi=uefi)
     if path and not path.is_file():
-        raise SealbenchError(f"there is no Unikraft kernel at {path}", "fix the setting that names it")
+        setting = "unikraft_kernel" if path == settings.unikraft_kernel else "unikraft_efi_kernel"
+        raise SealbenchError(f"there is no Unikraft kernel at {path}", f"correct {variable_for(setting)}")
     kernel = UnikraftKernel(path).checked() if path else None
     if uefi and not (kernel and kernel.is_efi):
         raise SealbenchError("booting Unikraft through OVMF needs a kernel with an EFI stub", _GET_EFI)
