@@ -131,19 +131,20 @@ def test_a_sweep_without_cpu_time_per_request_has_not_regressed(runner, tmp_path
 
 
 def test_results_without_processes_compare_with_those_of_one_process(runner, tmp_path):
-    example = DATA / "results/example"
+    # Redis on microvm, as stored by the first release.
+    released = DATA / "tests/report/released"
 
     def rows(processes):
-        folder = shutil.copytree(example, tmp_path / str(processes))
+        folder = shutil.copytree(released, tmp_path / str(processes))
         trials = [json.loads(line) for line in (folder / "trials.jsonl").read_text().splitlines()]
-        for trial in (each for each in trials if each["workload"] == "redis"):
+        for trial in trials:
             trial["details"] = {"client": {"vcpus": 1, "queues": 0}}
             for measurement in (each for each in trial["measurements"] if "tool" in each):
                 assert "processes" not in measurement["parameters"]
                 measurement["parameters"]["processes"] = processes
         (folder / "trials.jsonl").write_text("".join(json.dumps(each) + "\n" for each in trials))
         flags = ("--workload", "redis", "--target", "microvm", "--scenario", "get", "--format", "json")
-        return json.loads(runner("compare", example, folder, *flags))["rows"]
+        return json.loads(runner("compare", released, folder, *flags))["rows"]
 
     assert [(row["verdict"], row["warnings"]) for row in rows(1)] == [("inconclusive", [])]
     assert rows(2)[0]["warnings"] == ["No verdict: the parameter processes differs (2 against 1)."]
