@@ -84,7 +84,10 @@ def test_every_trial_is_valid_and_has_its_exits_by_reason(kvm_host, tmp_path, wo
 
 @pytest.mark.parametrize(("workload", "scenario"), [*SCENARIOS.items(), ("node", "json")])
 def test_the_core_workloads_are_valid_on_sealed(kvm_host, tmp_path, workload, scenario):
-    (trial,) = sweep(kvm_host, tmp_path, workload, ["sealed"], scenarios=scenario, client="host")
+    # Any guest of the lab answers about 50 requests a second with Node.js, and some of 50 connections then
+    # wait for the whole run, which is a stall.
+    fewer = {"parameters": {"node": {"connections": 10}}} if workload == "node" and kvm_host.name else {}
+    (trial,) = sweep(kvm_host, tmp_path, workload, ["sealed"], scenarios=scenario, client="host", **fewer)
     assert (trial.problems, trial.conditions.accelerator) == ((), "kvm")
 
 
