@@ -73,6 +73,8 @@ def test_doctor_fits_a_screen_and_leaves_out_the_other_vendors_tees(visit):
     text = visit.host.runner("doctor").out
     assert len(text.splitlines()) <= 40
     assert f"microvm:{visit.tee}" in text.partition("To run more")[0]
+    # The plain gramine-vm, which any host can run, is built from a repository that is named after TDX.
+    text = re.sub(r"build \S+/gramine-tdx with meson's( -D\w+=enabled)+", "", " ".join(text.split()))
     assert not re.search(r"tdx|sgx" if visit.tee == "snp" else r"sev|snp", text, re.IGNORECASE)
 
 
