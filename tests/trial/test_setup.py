@@ -49,6 +49,13 @@ def test_a_failed_setup_shows_its_first_error_and_its_last_lines(tmp_path):
         assert "a setup command failed: the program exited with 4" in problem
         assert "its first error is \"cat: can't open '/absent': No such file or directory\"" in problem
         assert "\n50\n" in problem
+        assert "`writable`" not in problem
+
+
+def test_a_write_to_the_root_names_the_key_that_allows_it(tmp_path):
+    flags = ("--workload", job(tmp_path, "busybox mkdir /state"), "--target", "native,sealed+stock-kernel")
+    problems = [" ".join(trial.problems) for trial in sweep(tmp_path / "out", *flags, status=1)]
+    assert ["add the folder that it writes to `writable`" in each for each in problems] == [True, True]
 
 
 def test_a_runtime_without_a_disk_is_refused_with_the_reason(tmp_path):

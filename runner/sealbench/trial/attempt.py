@@ -102,6 +102,8 @@ class Attempt:
             except (HostError, TrialError) as error:
                 cause = instance.diagnose() or str(error)
                 ending, first = instance.console.ending(), instance.console.first_error()
+                if "read-only file system" in f"{first}\n{ending}".lower():
+                    cause += " (its root is read-only: add the folder that it writes to `writable`)"
                 if first and first not in ending:
                     cause += f"; its first error is {first!r}"
                 raise TrialError(f"{cause}; its console ends:\n{ending}" if ending else cause) from None
