@@ -21,6 +21,11 @@ from sealbench.trial.record import Record
 # Shares no factor with the number of ports, so that the guests of a trial never meet on one.
 _PORT_STRIDE = 7
 _HEALTH_INTERVAL = 0.5
+# What most often stops a program that works in a container.
+_REMEDIES = {
+    "read-only file system": "its root is read-only: add the folder that it writes to `writable`",
+    "address family not supported": 'listen on 0.0.0.0, or on sealed set kernel_options = ["IPV6"]',
+}
 
 
 @dataclass(frozen=True)
@@ -102,8 +107,8 @@ class Attempt:
             except (HostError, TrialError) as error:
                 cause = instance.diagnose() or str(error)
                 ending, first = instance.console.ending(), instance.console.first_error()
-                if "read-only file system" in f"{first}\n{ending}".lower():
-                    cause += " (its root is read-only: add the folder that it writes to `writable`)"
+                shown = f"{first}\n{ending}".lower()
+                cause += "".join(f" ({remedy})" for error, remedy in _REMEDIES.items() if error in shown)
                 if first and first not in ending:
                     cause += f"; its first error is {first!r}"
                 raise TrialError(f"{cause}; its console ends:\n{ending}" if ending else cause) from None

@@ -34,8 +34,9 @@ from sealbench.runtimes.scratch import make_scratch
 from sealbench.runtimes.tunings import LINUX_TUNINGS, Swiotlb
 
 # No address and no workload argument goes here: the line is part of a confidential guest's
-# measurement. A panic reboots, which ends QEMU.
-COMMAND_LINE = "console=ttyS0 quiet panic=-1 net.ifnames=0 ipv6.disable=1 no_timer_check"
+# measurement. A panic reboots, which ends QEMU. As for a process, IPv6 has sockets, since many
+# servers listen on [::], and no address, so that it sends nothing over the measured link.
+COMMAND_LINE = "console=ttyS0 quiet panic=-1 net.ifnames=0 ipv6.disable_ipv6=1 no_timer_check"
 # Holds the first CPU of /proc/cpuinfo.
 _CPU_INFO_BYTES = 8192
 
