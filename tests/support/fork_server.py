@@ -58,7 +58,7 @@ def _server():
 def run(command, cwd, env, timeout):
     """As `subprocess.run` does with `capture_output` and `text`."""
     umask = int(re.search(r"Umask:\s*(\d+)", Path("/proc/self/status").read_text())[1], 8)
-    request = [command[2:], os.path.abspath(cwd or "."), env, umask, sorted(os.sched_getaffinity(0))]
+    request = [command[2:], str(Path(cwd or ".").resolve()), env, umask, sorted(os.sched_getaffinity(0))]
     ours, theirs = socket.socketpair()
     pipes = [os.pipe(), os.pipe()]
     sent = [theirs.detach(), *(writer for _, writer in pipes)]
@@ -68,7 +68,7 @@ def run(command, cwd, env, timeout):
     printed = [b"", b""]
 
     def read(index):
-        with open(pipes[index][0], "rb") as stream:
+        with os.fdopen(pipes[index][0], "rb") as stream:
             printed[index] = stream.read()
 
     readers = [threading.Thread(target=read, args=[index], daemon=True) for index in (0, 1)]
@@ -135,10 +135,13 @@ def _run_module():
 
 def main(descriptor):
     import sealbench
+    from sealbench.sharing.vocabulary import is_word
 
     for module in pkgutil.walk_packages(sealbench.__path__, "sealbench."):
         if not module.name.endswith("__main__"):
             importlib.import_module(module.name)
+    # Every shared output reads the source for this.
+    is_word("")
     gc.freeze()
     sys.argv[:], folder, env, umask, cpus = _next_request(socket.socket(fileno=descriptor))
     os.chdir(folder)

@@ -7,8 +7,8 @@ import pytest
 from sealbench.build.builder import Builder
 from sealbench.hosts import LocalHost
 from sealbench.model.settings import load_settings
+from sealbench.model.startable import Enclave
 from sealbench.model.target import Target
-from sealbench.model.workload import Enclave
 from sealbench.runtimes import runtime_for
 from sealbench.runtimes.base import Sizing
 

@@ -26,7 +26,8 @@ from sealbench.build.sources import build_dependencies, source_package
 from sealbench.build.supplied import Supplied, find_supplied, with_libraries
 from sealbench.model.errors import SealbenchError
 from sealbench.model.root_spec import RootSpec
-from sealbench.model.workload import HOST_NAME, OVERLAY, SCRATCH
+from sealbench.model.startable import HOST_NAME, OVERLAY
+from sealbench.model.workload import SCRATCH
 
 MOUNT_POINTS = ("/dev", "/proc", "/tmp", OVERLAY)
 _BASE_FILES = {

@@ -19,7 +19,7 @@ from sealbench.build.links import resolved
 from sealbench.build.minimal_rootfs import absolute, inside
 from sealbench.commands.plain_command import HEADING, PlainCommand, in_shell, needs_shell, split_command
 from sealbench.model.errors import SealbenchError
-from sealbench.model.workload import OWN_FOLDERS
+from sealbench.model.startable import OWN_FOLDERS
 
 log = logging.getLogger(__name__)
 

@@ -20,8 +20,9 @@ from sealbench.model.data_source import DataName
 from sealbench.model.documents import Strict
 from sealbench.model.quantities import GIB, MIB, Bytes, Count, Rate, Seconds
 from sealbench.model.root_spec import Name, PackageName, Requirement, RootPath
+from sealbench.model.startable import Enclave
 from sealbench.model.tuning_values import GuestPlan
-from sealbench.model.workload import DEFAULT_VARIANT, Enclave, Workload
+from sealbench.model.workload import DEFAULT_VARIANT, Workload
 
 MAX_TRIALS = 100_000
 # Over all trials, each point of a grid and each repetition counted.

@@ -14,8 +14,9 @@ from sealbench.hosts.cores import Cores
 from sealbench.hosts.gate import Gate
 from sealbench.hosts.network import Network, Port
 from sealbench.model.checks import Check
+from sealbench.model.startable import Enclave, Need
 from sealbench.model.target import Approach, Target
-from sealbench.model.workload import Enclave, Need, Workload
+from sealbench.model.workload import Workload
 from sealbench.runtimes.instance import Instance
 
 # Names in the folder that a target starts in.

@@ -10,7 +10,7 @@ from sealbench.build.digests import walk
 from sealbench.build.links import resolved
 from sealbench.build.rootfs import Rootfs
 from sealbench.model.quantities import KIB, MIB
-from sealbench.model.workload import HOST_NAME, OVERLAY, OWN_FOLDERS
+from sealbench.model.startable import HOST_NAME, OVERLAY, OWN_FOLDERS
 from sealbench.runtimes.base import BASE_ENVIRONMENT, Program
 
 HOSTS_FILE, TMP = "/etc/hosts", "/tmp"

@@ -12,7 +12,7 @@ from sealbench.model.checks import Check
 from sealbench.model.counters import IN_PROGRAM_AND_LIBRARY_OS
 from sealbench.model.errors import HostError
 from sealbench.model.quantities import format_size
-from sealbench.model.workload import Need
+from sealbench.model.startable import Need
 from sealbench.runtimes.base import Placement, Program, Proxy, Runtime, Tuning
 from sealbench.runtimes.instance import Findings
 from sealbench.runtimes.process import ProcessInstance

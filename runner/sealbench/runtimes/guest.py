@@ -18,19 +18,19 @@ from sealbench.hosts.topology import read_topology
 from sealbench.hosts.usage import Task, Usage, read_scheduled, read_tasks, usage_of
 from sealbench.model.checks import Check
 from sealbench.model.errors import HostError
-from sealbench.model.quantities import format_size
 from sealbench.model.target import Target
 from sealbench.model.trial import HOST_MEMORY, PEAK_MEMORY
-from sealbench.qemu.argv import HASHES_FILE, HUGE_PAGE, Guest, Platform, boot_commands, qemu_argv
+from sealbench.qemu.argv import HASHES_FILE, Guest, Platform, boot_commands, qemu_argv
 from sealbench.qemu.installation import describe_platform
 from sealbench.qemu.machine import Machine
-from sealbench.qemu.pages import Pages, huge_page_refusal, mapped_by_kvm, mapping_of, with_page_size
+from sealbench.qemu.pages import Pages, with_page_size
 from sealbench.qemu.vhost import vhost_support
 from sealbench.runtimes.base import Placement, Program, Runtime
 from sealbench.runtimes.counter import Counter, Tally
 from sealbench.runtimes.deployment import guest_deployment
 from sealbench.runtimes.guest_counters import KvmStatistics, ThreadTimes, halt_polling_seconds
 from sealbench.runtimes.guest_network import backend_in_use, default_queues, queues_in_use, vhost_by_default
+from sealbench.runtimes.guest_pages import page_checks, pages_in_use, wrong_pages
 from sealbench.runtimes.host_memory import HostMemory, read_host_memory
 from sealbench.runtimes.instance import Carrier, Findings, Instance
 from sealbench.runtimes.tunings import GuestTuning, Running
@@ -41,9 +41,6 @@ from sealbench.tee.launch import kernel_hashes
 from sealbench.tee.platform import PlatformChoice
 from sealbench.tee.twin import differences
 from sealbench.tee.vm import find_vm_tee, vm_tees
-
-# Of a guest's memory, in pages of its size. KVM's count of private memory includes what the guest shares.
-_LEAST_SHARE, _LEAST_SHARE_OF_PRIVATE = 0.9, 0.5
 
 
 def spawn_qemu(
@@ -169,7 +166,7 @@ class GuestInstance(Instance):
         findings, running = super().findings(), self.running()
         findings.details |= {"guest_cpu": self.platform.cpu, "firmware": self.platform.firmware or "SeaBIOS"}
         self._note_network(findings, running)
-        pages = self._pages()
+        pages = pages_in_use(self.machine, self.guest, self.platform)
         findings.conditions["page_size"] = pages.size if pages else self.guest.page_size
         findings.problems += self._wrong_pages(pages)
         for tuning in self.tunings:
@@ -194,28 +191,14 @@ class GuestInstance(Instance):
         if self.guest.vhost and not running.has_vhost:
             findings.differences.append("vhost failed to start, so QEMU carried its packets")
 
-    def _pages(self) -> Pages | None:
-        if self.platform.private_memory:
-            pages = mapped_by_kvm(self.machine)
-        else:
-            mapping = mapping_of(self.machine, self.guest.memory)
-            pages = mapping.pages if mapping else None
-        return pages if pages and pages.total else None
-
     def _wrong_pages(self, pages: Pages | None) -> list[str]:
-        wanted, private = self.guest.page_size, self.platform.private_memory
-        if not pages:
-            unseen = not private and not self.failure()
-            return ["the host does not show the size of the guest's pages"] if unseen else []
-        if not wanted or pages.share(wanted) >= (_LEAST_SHARE_OF_PRIVATE if private else _LEAST_SHARE):
-            return []
-        problem = f"only {pages.share(wanted):.0%} of the guest's memory is in pages of {format_size(wanted)}"
-        if wanted == HUGE_PAGE:
-            problem += ": free some of the host's, and run `echo 1 | sudo tee /proc/sys/vm/compact_memory`"
-        return [problem]
+        if pages:
+            return wrong_pages(pages, self.guest, self.platform)
+        unseen = not self.platform.private_memory and not self.failure()
+        return ["the host does not show the size of the guest's pages"] if unseen else []
 
     def problems_after_load(self) -> list[str]:
-        return self._wrong_pages(self._pages())
+        return self._wrong_pages(pages_in_use(self.machine, self.guest, self.platform))
 
     def evidence(self) -> Evidence:
         tee = find_vm_tee(self.target.tee)
@@ -272,15 +255,8 @@ class GuestRuntime(Runtime):
         # First, because no host would fix them.
         contradictions = [_refused(each, why) for each in tunings if (why := each.contradiction())]
         refusals = [_refused(each, why) for each in tunings if (why := each.refusal(self.platform))]
-        return [*contradictions, *self.choice.checks(), *refusals, *self._page_checks(), tap_check(self.host)]
-
-    def _page_checks(self) -> list[Check]:
-        if self.platform.page_size != HUGE_PAGE or self.platform.private_memory or self.shares_memory:
-            return []
-        if not (refusal := huge_page_refusal(self.host)):
-            return []
-        detail = f"it needs huge pages to match this host's confidential guests, but {refusal[0]}"
-        return [Check("huge pages", False, detail, refusal[1])]
+        pages = [] if self.shares_memory else page_checks(self.host, self.platform)
+        return [*contradictions, *self.choice.checks(), *refusals, *pages, tap_check(self.host)]
 
     def with_defaults(self, guest: Guest) -> Guest:
         """No default depends on the TEE, so a twin gets the same."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from sealbench.sharing.shipped import shipped_files
 
 NUMBER = "#"
-_WORD = re.compile(r"[^\W\d][\w'-]*|#")
+_WORD = re.compile(r"[^\W\d](?:[\w'-]*[\w-])?|#")
 # Where a string of the source goes on in the next line.
 _CONTINUED = re.compile(r"""["']\s*\n\s*f?["']""")
 _FIELD = re.compile(r"\{[^{}]*\}|(?<= )\d[\d.,]*%?(?= )")
@@ -19,7 +19,7 @@ def _text() -> str:
     files = [*Path(__file__).parents[1].rglob("*.py"), *shipped_files()]
     source = "\n".join(file.read_text("utf-8", "replace") for file in files).replace("#", " ")
     messages = _FIELD.sub(f" {NUMBER} ", _CONTINUED.sub("", source))
-    return f" {' '.join(each.rstrip(chr(39)) for each in _WORD.findall(f'{source} {messages}'))} "
+    return f" {' '.join(_WORD.findall(f'{source} {messages}'))} "
 
 
 @cache

@@ -17,7 +17,8 @@ from sealbench.commands.compose.project import Project
 from sealbench.commands.compose.service import Service
 from sealbench.commands.compose.syntax import Mount
 from sealbench.model.errors import SealbenchError
-from sealbench.model.workload import OVERLAY, SCRATCH
+from sealbench.model.startable import OVERLAY
+from sealbench.model.workload import SCRATCH
 
 _KERNELS_FOLDERS = ("/dev", "/proc", "/sys")
 

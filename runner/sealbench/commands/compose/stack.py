@@ -12,7 +12,7 @@ from sealbench.commands.compose.syntax import COMPLETED, ports
 from sealbench.commands.image_workload import Ask
 from sealbench.model.documents import validate
 from sealbench.model.errors import SealbenchError, unknown
-from sealbench.model.workload import HOST_NAME, Startable
+from sealbench.model.startable import HOST_NAME, Startable
 
 
 def waited_for(project: Project, condition: str) -> set[str]:

@@ -11,7 +11,7 @@ from sealbench.build.links import resolved
 from sealbench.hosts.cgroup import new_cgroup
 from sealbench.hosts.process import Cgroup
 from sealbench.model.settings import Settings
-from sealbench.model.workload import HOST_NAME
+from sealbench.model.startable import HOST_NAME
 from sealbench.runtimes.base import DATA_FOLDER, IMAGE, OVERLAY_FOLDER, Placement, Program
 from sealbench.runtimes.container import HOSTS_FILE
 from sealbench.runtimes.declared.oci import GATE, ROOT, Bundle, outermost

@@ -1,6 +1,6 @@
 """What a declared runtime cannot run, and what sealbench does not know of a start that it can."""
 
-from sealbench.model.workload import Need
+from sealbench.model.startable import Need
 from sealbench.runtimes.base import Program
 from sealbench.runtimes.declared.oci import outermost
 from sealbench.runtimes.declared.spec import RuntimeSpec, placeholders

@@ -15,7 +15,8 @@ from sealbench.build.digests import walk
 from sealbench.build.links import resolved
 from sealbench.build.rootfs import Rootfs
 from sealbench.hosts.cores import cpu_list
-from sealbench.model.workload import HOST_NAME, OVERLAY, SCRATCH
+from sealbench.model.startable import HOST_NAME, OVERLAY
+from sealbench.model.workload import SCRATCH
 from sealbench.runtimes.base import Program
 from sealbench.runtimes.container import HOSTS_FILE, TMP
 from sealbench.runtimes.launcher import QUIET, launch_argv

@@ -20,7 +20,7 @@ from sealbench.hosts.network import Port
 from sealbench.model.checks import Check
 from sealbench.model.errors import HostError
 from sealbench.model.quantities import MIB
-from sealbench.model.workload import Need
+from sealbench.model.startable import Need
 from sealbench.runtimes.base import Placement, Program, Runtime
 from sealbench.runtimes.container import as_in_container
 from sealbench.runtimes.declared import oci

@@ -11,8 +11,8 @@ from sealbench.model.documents import Strict, matching
 from sealbench.model.errors import suggest
 from sealbench.model.quantities import Seconds
 from sealbench.model.server import Pattern, Port
+from sealbench.model.startable import Need
 from sealbench.model.target import Approach
-from sealbench.model.workload import Need
 from sealbench.runtimes.declared.address import Address, parse_address
 from sealbench.tee.vm import vm_tees
 

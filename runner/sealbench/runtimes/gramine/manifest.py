@@ -12,7 +12,8 @@ from sealbench.build.minimal_rootfs import LIBRARY_FOLDER
 from sealbench.build.rootfs import Rootfs
 from sealbench.model.catalog import DATA
 from sealbench.model.quantities import KIB, MIB, format_size
-from sealbench.model.workload import NOBODY, OVERLAY, Workload
+from sealbench.model.startable import OVERLAY
+from sealbench.model.workload import NOBODY, Workload
 from sealbench.runtimes.base import DATA_FOLDER, IMAGE, Program
 from sealbench.runtimes.container import HOSTS_FILE, TMP, as_in_container, hosts_for_any_address
 from sealbench.runtimes.enclave import Debug

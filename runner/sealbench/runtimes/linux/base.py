@@ -14,7 +14,7 @@ from sealbench.hosts import Shell
 from sealbench.hosts.agent import AgentShell
 from sealbench.hosts.network import ALLOW_LOW_PORTS, Port
 from sealbench.model.quantities import format_size
-from sealbench.model.workload import OVERLAY
+from sealbench.model.startable import OVERLAY
 from sealbench.qemu.argv import Disk, Guest, Nic
 from sealbench.runtimes.base import IMAGE, Placement, Program, Proxy, Tuning
 from sealbench.runtimes.counter import Counter

@@ -11,7 +11,7 @@ from sealbench.build.minimal_rootfs import LIBRARY_FOLDER, LOADER
 from sealbench.build.rootfs import Rootfs
 from sealbench.model.catalog import DATA
 from sealbench.model.quantities import MIB
-from sealbench.model.workload import OVERLAY
+from sealbench.model.startable import OVERLAY
 from sealbench.runtimes.container import TMP
 from sealbench.runtimes.occlum.installation import Occlum
 

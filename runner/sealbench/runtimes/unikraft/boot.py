@@ -7,7 +7,7 @@ from pathlib import Path
 from sealbench.build.cpio import write_cpio
 from sealbench.hosts import Host
 from sealbench.hosts.network import BRIDGE_PORT, Port
-from sealbench.model.workload import OVERLAY
+from sealbench.model.startable import OVERLAY
 from sealbench.runtimes.base import IMAGE, Placement, Program
 from sealbench.runtimes.unikraft.kernel import UnikraftKernel
 

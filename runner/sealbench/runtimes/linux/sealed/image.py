@@ -17,7 +17,8 @@ from sealbench.build.links import resolved
 from sealbench.build.minimal_rootfs import place
 from sealbench.build.rootfs import Rootfs
 from sealbench.build.trusted_code import program_code_bytes
-from sealbench.model.workload import OVERLAY, TLS_FILES
+from sealbench.model.startable import OVERLAY
+from sealbench.model.workload import TLS_FILES
 from sealbench.runtimes.base import Program
 from sealbench.runtimes.linux.base import COMMAND_LINE
 from sealbench.runtimes.linux.boot_options import BOOT_OPTIONS, with_boot_options
