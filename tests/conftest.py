@@ -1,8 +1,13 @@
 """What every test gets: its worker's share of the CPUs, and the system only if it is marked as needing it."""
 
+import atexit
 import fcntl
 import os
+import shutil
+import tempfile
 from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
 
 import pytest
 
@@ -23,6 +28,16 @@ def own_cpus():
     return ALL_CPUS[worker % workers :: workers]
 
 
+@cache
+def withheld_programs():
+    folder = Path(tempfile.mkdtemp(prefix="withheld."))
+    atexit.register(shutil.rmtree, folder)
+    for name in WITHHELD:
+        (folder / name).write_text("#!/bin/sh\necho 'mark this test as system' >&2; exit 1\n")
+        (folder / name).chmod(0o755)
+    return folder
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
     """A hook, since a fixture would take effect only after those of wider scope."""
@@ -34,21 +49,9 @@ def pytest_runtest_protocol(item):
             lock = os.open(f"/sys/devices/system/cpu/cpu{cpu}", os.O_RDONLY)
             held.callback(os.close, lock)
             fcntl.flock(lock, fcntl.LOCK_EX)
+        # Keeps `make check` true to its word, also where it runs as root with a filled cache.
+        if not any(map(item.get_closest_marker, NEEDS_THE_SYSTEM)):
+            patch = held.enter_context(pytest.MonkeyPatch.context())
+            patch.setenv("SEALBENCH_CACHE", str(withheld_programs() / "cache"))
+            patch.setenv("PATH", str(withheld_programs()), prepend=os.pathsep)
         return (yield)
-
-
-@pytest.fixture(scope="session")
-def withheld_programs(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("withheld")
-    for name in WITHHELD:
-        (folder / name).write_text("#!/bin/sh\necho 'mark this test as system' >&2; exit 1\n")
-        (folder / name).chmod(0o755)
-    return folder
-
-
-@pytest.fixture(autouse=True)
-def without_the_system(request, monkeypatch, withheld_programs):
-    """Keeps `make check` true to its word, also where it runs as root with a filled cache."""
-    if not any(map(request.node.get_closest_marker, NEEDS_THE_SYSTEM)):
-        monkeypatch.setenv("SEALBENCH_CACHE", str(withheld_programs / "cache"))
-        monkeypatch.setenv("PATH", f"{withheld_programs}:{os.environ['PATH']}")

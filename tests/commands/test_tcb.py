@@ -51,6 +51,7 @@ def test_every_program_in_the_initramfs_is_counted_once(rows, initramfs):
     assert row["parts"]["workload"] + row["parts"]["system"] + row["agent"] == code_in(*userland)
 
 
+@pytest.mark.system
 def test_a_library_that_the_agent_shares_counts_as_system(rows, initramfs):
     needed = re.findall(r"NEEDED +(\S+)", tool("objdump", "-p", initramfs / "bin/busybox").decode())
     assert "libc.so.6" in needed

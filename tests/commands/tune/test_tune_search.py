@@ -1,15 +1,23 @@
 """The search and its confirmation, on a simulated host with 3% noise."""
 
 import math
+from functools import cache
 from statistics import fmean
 
 import pytest
 
+from sealbench.commands.tune import space
 from sealbench.model.errors import SealbenchError
 from sealbench.model.target import Target
 from support.simulated_tuning import FULL_GRID, TARGET, TRIAL_SECONDS, simulate
 
 RUNS = range(300)
+
+
+@pytest.fixture(autouse=True)
+def _runtimes_are_looked_up_once(monkeypatch):
+    """Each look-up reads the settings, which would be half of a simulation's time."""
+    monkeypatch.setattr(space, "runtime_class", cache(space.runtime_class))
 
 
 def has(target, *names):
