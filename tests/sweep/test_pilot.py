@@ -77,6 +77,7 @@ def test_every_trial_has_the_grown_client_and_the_scenarios_own_load(swept):
         assert trial.details["client"] == {"vcpus": 5}
 
 
+@pytest.mark.system
 def test_the_pilots_runs_are_kept_apart_from_the_results(swept):
     out, _ = swept
     (commands,) = out.glob("pilot/*-cache-native/commands.txt")
