@@ -169,7 +169,7 @@ def test_an_interrupted_run_resumes_and_stores_ordinary_trials(tmp_path):
         f"sealed+{name}+stock-kernel" for name in ("huge-pages", "idle-poll", "prealloc")
     }
     assert done.json["trials"] == sum(len(trials_in(each.parent)) for each in out.glob("*/sweep.json"))
-    assert not done.json["complete"]
+    assert not (out / "search-02").exists()
     assert runner("report", out / "confirmation").status == 0
     again = runner("tune", "--resume", out, "--json")
     assert (again.json, again.err) == (done.json, "")
