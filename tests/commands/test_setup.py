@@ -13,10 +13,13 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from sealbench.commands.official_packages import official_sources
+from sealbench.model.catalog import DATA
+from sealbench.model.documents import read_toml
 from support.cli import runner
 
-RELEASE = "github.com/tsenart/vegeta/releases/download/v12.12.0"
-ARCHIVE = "vegeta_12.12.0_linux_amd64.tar.gz"
+RELEASE = "github.com/tsenart/vegeta/releases/download/v12.13.0"
+ARCHIVE = "vegeta_12.13.0_linux_amd64.tar.gz"
 # Program -> its package, and each repository's folder, key and suite, as its makers publish them.
 INTEL = ("download.01.org/intel-sgx/sgx_repo/ubuntu", "intel-sgx-deb.key", "jammy")
 OFFICIAL = {
@@ -180,7 +183,7 @@ def publish_release(mirror, *, is_whole=True):
         entry.size = len(program)
         archive.addfile(entry, io.BytesIO(program))
     sums = output("sha256sum", ARCHIVE, cwd=folder) if is_whole else f"{'0' * 64}  {ARCHIVE}\n".encode()
-    (folder / "vegeta_12.12.0_checksums.txt").write_bytes(sums)
+    (folder / "vegeta_12.13.0_checksums.txt").write_bytes(sums)
 
 
 @pytest.mark.parametrize("is_whole", [True, False])
@@ -190,6 +193,11 @@ def test_a_release_is_installed_only_with_its_checksum_and_is_then_found(mirror,
     assert (done.status, "published checksum" in done.err) == (0 if is_whole else 2, not is_whole)
     again = runner("setup", "--dry-run", env=mirror.env | {"PATH": "/usr/bin:/bin", "SEALBENCH_VEGETA": None})
     assert bool(re.search("Already installed: .*vegeta", again.out)) == is_whole
+
+
+def test_the_release_is_the_version_that_is_otherwise_compiled():
+    compiled = read_toml(DATA / "clients/vegeta/client.toml")["go"]["version"]
+    assert f"/{compiled}/" in official_sources()["vegeta"].release.archive
 
 
 on_a_bare_machine = pytest.mark.skipif(
@@ -223,7 +231,7 @@ def test_a_bare_setup_without_consent_only_shows(mirror, flags, status):
     publish_release(mirror)
     done = mirror.bare("setup", "--codename", "trixie", *flags)
     assert (done.status, planned(done)) == (status, ["qemu", "unikraft", "vegeta"])
-    assert "Left out: gramine, as its makers name no packages for trixie" in done.out
+    assert "Left out: gramine, as its official repository has no packages for trixie" in done.out
     assert not list(mirror.env["SEALBENCH_CACHE"].glob("*/*"))
 
 

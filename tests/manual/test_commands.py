@@ -36,7 +36,7 @@ ONLY_PARSED = {
 OWN_WORKLOADS = dict.fromkeys(("shop", "store", "market"), "--server") | dict.fromkeys(
     ("sorter", "nap", "squeeze")
 )
-FOLDERS = ["example", "one", "first", "cloud", "stack", "any", "any/shards/1"]
+FOLDERS = ["example", "one", "first", "sorter", "pair", "cloud", "stack", "any", "any/shards/1"]
 HOSTS = ["lab1", "plain", "cvm", "encrypted", "sealed"]
 
 
@@ -125,6 +125,13 @@ def test_a_runner_command_works(desk, line):
         assert not command.make_context("runner", words).args
     else:
         assert not run(*words, *(["--dry-run"] if words[0] == "sweep" else []))
+
+
+def test_no_two_pages_sweep_into_one_folder():
+    """A sweep refuses a folder that holds results, and a reader goes from page to page."""
+    folders = [name for page in PAGES for name in {*re.findall(r"--out (results/\w+)", page.read_text())}]
+    assert folders
+    assert len(folders) == len(set(folders)), sorted(folders)
 
 
 @pytest.mark.parametrize("line", list(lines_of("make")))

@@ -126,7 +126,7 @@ def report(
             else model.build_report(formats.fit_for("plot", stored, include_own=False), options)
         )
         saved = save_plots(drawn, plots, *map(split_names, plot_choices.values()))
-        log.info(f"saved {len(saved)} files in {plots}")
+        log.info(f"saved {saved[0]}" if len(saved) == 1 else f"saved {len(saved)} files in {plots}")
     gate = None if limit is None else budget_gate(built, limit, strict)
     _write(formats.render_report(built, chosen_form, gate), output)
     if gate:

@@ -1,4 +1,4 @@
-"""Installing a runtime or a load tool from its makers' packages. Nothing is installed unverified."""
+"""Installing a runtime or a load tool from its official packages. Nothing is installed unverified."""
 
 import hashlib
 import io
@@ -53,7 +53,7 @@ class Source(Strict):
     repositories: dict[str, Repository] = Field(default={})
     # The codenames that it is built for, where that is not most.
     only_on: tuple[str, ...] = ()
-    # Those that its makers name, where others may work too.
+    # Those that its documentation names, where others may work too.
     known_on: tuple[str, ...] = ()
     release: Release | None = None
 
@@ -108,7 +108,7 @@ class Setup:
         if self.impossibility or self.source.release:
             return self.impossibility
         if self.source.known_on and self.codename not in self.source.known_on:
-            return f"its makers name no packages for {self.codename}; {self._other_systems}"
+            return f"its official repository has no packages for {self.codename}; {self._other_systems}"
         return None if os.geteuid() == 0 or shutil.which("sudo") else "it needs root, and there is no sudo"
 
     @property
