@@ -15,6 +15,7 @@ from support.sweeps import TRICKS, TRICKS_TEXT, wait_until
 
 pytestmark = pytest.mark.system
 
+SLOW = [pytest.param(each, marks=pytest.mark.slow) for each in ("vm", "sealed")]
 JOB = r"""
 description = "Shows what it was given"
 category = "cpu"
@@ -43,7 +44,7 @@ def page():
     return Path(image["path"], "root/srv/www/1k").read_bytes()
 
 
-@pytest.mark.parametrize("runtime", [STOCK, "microvm", "vm", pytest.param("sealed", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("runtime", [STOCK, "microvm", *SLOW])
 def test_nginx_serves_its_page_from_an_nvme_disk_under_plain_qemu(tmp_path, page, runtime):
     export(tmp_path / "image", "nginx", runtime, timeout=7200)
     web, report = free_ports(2)
@@ -56,9 +57,7 @@ def test_nginx_serves_its_page_from_an_nvme_disk_under_plain_qemu(tmp_path, page
             assert caller.recv(1) == b""
 
 
-@pytest.mark.parametrize(
-    "runtime", [STOCK, "microvm", *(pytest.param(each, marks=pytest.mark.slow) for each in ("vm", "sealed"))]
-)
+@pytest.mark.parametrize("runtime", [STOCK, pytest.param("microvm", marks=pytest.mark.slow), *SLOW])
 def test_a_job_gets_its_setup_and_its_text_and_then_powers_off(tmp_path, runtime):
     folder = tmp_path / "new/it's a, b"
     export(folder, write_workload(tmp_path, "job", JOB, input_txt="its data\n"), runtime, timeout=7200)

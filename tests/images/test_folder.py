@@ -12,7 +12,7 @@ from sealbench.commands import export as exporting
 from sealbench.model.errors import SealbenchError
 from sealbench.model.settings import load_settings
 from sealbench.runtimes.linux.standalone import checksums
-from support.cli import runner, write_workload
+from support.cli import OWN_HASH_SEED, runner, write_workload
 from support.disks import STOCK, export
 from support.sweeps import TRICKS
 
@@ -145,7 +145,7 @@ def test_another_cache_time_and_umask_give_the_same_bytes(tmp_path, runtime, clo
     time.sleep(2)
     usual = os.umask(0o077)
     try:
-        environment = {"SEALBENCH_CACHE": cache, "TZ": "Asia/Tokyo"}
+        environment = {"SEALBENCH_CACHE": cache, "TZ": "Asia/Tokyo", **OWN_HASH_SEED}
         second = export(tmp_path / "second", TRICKS, runtime, "--format", cloud, env=environment)
     finally:
         os.umask(usual)

@@ -185,7 +185,8 @@ def test_any_other_boot_from_a_disk_is_refused(events, cause):
 
 @pytest.mark.system
 @pytest.mark.parametrize(
-    ("tee", "profile", "runtime"), [("snp", "snp", "microvm"), ("tdx", "upstream-tdx", STOCK)]
+    ("tee", "profile", "runtime"),
+    [pytest.param("snp", "snp", "microvm", marks=pytest.mark.slow), ("tdx", "upstream-tdx", STOCK)],
 )
 def test_a_job_is_attested_after_its_end_on_a_stand_in_host(tmp_path, monkeypatch, tee, profile, runtime):
     host, (port,) = StandIn(tmp_path, profile).after_setup_qemu(), free_ports(1)

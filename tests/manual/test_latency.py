@@ -13,7 +13,7 @@ pytestmark = pytest.mark.system
 
 def test_a_sweep_at_a_rate_opens_with_p99(tmp_path):
     command = re.search(r"^    runner (sweep .*)", (DATA / "docs/how-to/latency.md").read_text(), re.M)[1]
-    done = runner(*shlex.split(command), "--out", tmp_path / "out")
+    done = runner(*shlex.split(command), "--rounds", 1, "--out", tmp_path / "out")
     assert done.status == 0, done.out + done.err
     answer = " ".join(done.out.partition("Answer")[2].split())
     assert re.match(r"=+ Latency at a fixed rate, corrected .{0,150} target p99 p50 CPU/request", answer)

@@ -48,28 +48,37 @@ def quick(folder, workload, targets="native", *, status=0, token=TOKEN):
 
 
 @pytest.mark.skipif(not shutil.which("umoci"), reason="umoci is not installed")
-def test_an_image_becomes_a_valid_trial_with_one_root(tmp_path):
+@pytest.mark.parametrize(
+    "guests", ["microvm", pytest.param("vm,sealed+stock-kernel", marks=pytest.mark.slow)]
+)
+def test_an_image_becomes_a_valid_trial_with_one_root(tmp_path, guests):
     images.oci_layout(tmp_path, images.store_files(tmp_path / "tree"), *images.CONFIG)
     images.saved(tmp_path, "docker-archive", "store.tar")
-    out, trials = typed(
-        IMAGE_COMMANDS.replace("native,microvm", "native,microvm,vm,sealed+stock-kernel"), tmp_path
-    )
+    out, trials = typed(IMAGE_COMMANDS.replace("native,microvm", f"native,{guests}"), tmp_path)
     assert len({trial.conditions.root_digest for trial in trials.values()}) == 1
     for trial in trials.values():
         assert "hello from 1234:2345 in /srv, seeded" in console_of(out, trial)
         assert trial.details["container_image"] in (tmp_path / "workloads/store/workload.toml").read_text()
-    assert len(trials) == 4
+    assert trials.keys() == {"native", *guests.split(",")}
     assert str(tmp_path) not in (tmp_path / "workloads/store/workload.toml").read_text()
 
 
 @pytest.mark.skipif(not shutil.which("umoci"), reason="umoci is not installed")
-def test_a_compose_file_becomes_a_stack_that_is_valid_and_attested(tmp_path):
+def test_a_compose_file_becomes_a_stack_that_is_valid(tmp_path):
     out, trials = typed(COMPOSE_COMMANDS, compose.market(tmp_path, COMPOSE_FILE))
     assert sorted(trials) == ["microvm", "native", "sealed+stock-kernel"]
     for trial in trials.values():
         assert "got welcome from 1234:2345 in /srv, seeded" in console_of(out, trial)
         assert figures(trial, "get")["throughput"] > 0
 
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("umoci"), reason="umoci is not installed")
+def test_each_service_of_a_compose_file_is_attested(tmp_path):
+    made = runner(
+        *shlex.split(COMPOSE_COMMANDS.splitlines()[0])[1:], cwd=compose.market(tmp_path, COMPOSE_FILE)
+    )
+    assert made.status == 0, made.err
     (tmp_path / "snp").mkdir()
     host = StandIn(tmp_path / "snp", "snp").after_setup_qemu()
     flags = (

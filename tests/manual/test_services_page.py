@@ -30,6 +30,7 @@ scenarios.one.command = ["/bin/sh", "-ec", '''
 pytestmark = pytest.mark.system
 
 
+@pytest.mark.slow
 def test_the_shipped_stack_is_valid_in_processes_and_guests(tmp_path):
     done = runner(*PLAIN[0], cwd=tmp_path)
     assert done.status == 0, done.err + done.out

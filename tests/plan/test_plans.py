@@ -6,14 +6,14 @@ from itertools import pairwise
 import pytest
 
 from sealbench.plan.schedule import shuffled
-from support.cli import runner
+from support.cli import OWN_HASH_SEED, runner
 
 BASE = 'workloads = ["redis"]\ntargets = ["native", "microvm"]\n'
 
 
 @pytest.fixture
 def dry_run(tmp_path):
-    def run(plan, *flags):
+    def run(plan, *flags, **env):
         (tmp_path / "plan.toml").write_text(plan)
         done = runner(
             "sweep",
@@ -22,7 +22,7 @@ def dry_run(tmp_path):
             "--json",
             *flags,
             cwd=tmp_path,
-            env={"SEALBENCH_CACHE": tmp_path / "cache"},
+            env={"SEALBENCH_CACHE": tmp_path / "cache", **env},
         )
         assert [path.name for path in tmp_path.iterdir()] == ["plan.toml"], "a dry run builds nothing"
         return done
@@ -71,14 +71,14 @@ def test_a_workloads_overrides_win_over_the_plan_and_flags_over_both(dry_run, fl
 
 @pytest.mark.system
 def test_each_round_runs_every_target_once_in_a_seeded_order(dry_run):
-    def order(seed):
+    def order(seed, **env):
         return [
             (each["round"], each["target"])
-            for each in dry_run(BASE + "rounds = 12", "--seed", seed).json["trials"]
+            for each in dry_run(BASE + "rounds = 12", "--seed", seed, **env).json["trials"]
         ]
 
     first = order(1)
-    assert first == order(1) != order(2)
+    assert first == order(1, **OWN_HASH_SEED) != order(2)
     assert [number for number, _ in first] == sorted([*range(1, 13)] * 2)
     assert len(set(first)) == 24
     assert {target for _, target in first[::2]} == {"native", "microvm"}

@@ -20,6 +20,7 @@ nproc
 pytestmark = pytest.mark.system
 
 
+@pytest.mark.slow
 def test_a_kernel_survives_patching_itself_on_two_vcpus(monkeypatch):
     monkeypatch.setenv("SEALBENCH_ACCELERATOR", "tcg")
     program = idle_guest._program

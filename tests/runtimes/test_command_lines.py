@@ -13,7 +13,7 @@ from support.sweeps import console_of, in_background
 
 TARGETS = [
     "native",
-    "microvm",
+    pytest.param("microvm", marks=pytest.mark.slow),
     "sealed+stock-kernel",
     pytest.param("gramine", marks=needs_gramine),
     pytest.param("unikraft", marks=needs_unikraft),

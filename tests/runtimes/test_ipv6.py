@@ -44,10 +44,12 @@ int main(void) {
 """
 
 
-def test_it_answers_over_ipv4_and_the_link_has_no_ipv6_address(tmp_path):
+@pytest.mark.parametrize(
+    "targets", ["native,microvm,sealed+stock-kernel", pytest.param("vm", marks=pytest.mark.slow)]
+)
+def test_it_answers_over_ipv4_and_the_link_has_no_ipv6_address(tmp_path, targets):
     workload = write_workload(tmp_path, "six", WORKLOAD, serve_c=SERVE_C)
-    targets = "native,microvm,vm,sealed+stock-kernel"
     trials = sweep(
         tmp_path / "out", "--quick", "--workload", workload, "--target", targets, "--client", "host"
     )
-    assert [trial.problems for trial in trials] == [()] * 4
+    assert [trial.problems for trial in trials] == [()] * len(targets.split(","))

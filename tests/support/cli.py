@@ -12,6 +12,8 @@ from pathlib import Path
 from support import fork_server
 
 RUNNER = [sys.executable, "-m", "sealbench"]
+# Forks share their hash seed, which would hide a result that depends on the order of a set.
+OWN_HASH_SEED = {"PYTHONHASHSEED": "random"}
 _run_afresh = partial(subprocess.run, capture_output=True, text=True, check=False)
 
 
@@ -27,15 +29,12 @@ class Outcome:
         return json.loads(self.out)
 
 
-def runner(*arguments, cwd=None, env=None, timeout=1200, program=RUNNER, fork=True):
-    """`env` adds to the environment; a value of None removes that variable.
-
-    Forks share their hash seed, so a test that two runs give the same bytes sets `fork=False` for one.
-    """
+def runner(*arguments, cwd=None, env=None, timeout=1200, program=RUNNER):
+    """`env` adds to the environment; a value of None removes that variable."""
     variables = {**os.environ, "SEALBENCH_DEBUG": "1", **(env or {})}
     variables = {name: str(value) for name, value in variables.items() if value is not None}
     command = list(map(str, [*program, *arguments]))
-    run = fork_server.run if fork and fork_server.can_fork(command, variables) else _run_afresh
+    run = fork_server.run if fork_server.can_fork(command, variables) else _run_afresh
     done = run(command, cwd=cwd, env=variables, timeout=timeout)
     assert "Traceback" not in done.stderr, done.stderr
     return Outcome(done.returncode, done.stdout, done.stderr)

@@ -44,6 +44,7 @@ def test_one_panic_costs_the_demo_neither_a_round_nor_its_exit_status(tmp_path, 
     assert len(trials_in(out)) == 2
 
 
+@pytest.mark.slow
 def test_a_benchmark_gets_the_second_attempt_and_keeps_the_first(tmp_path, panics_once, monkeypatch, capsys):
     monkeypatch.syspath_prepend(DATA)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))

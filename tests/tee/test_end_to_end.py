@@ -33,7 +33,9 @@ class Visit:
         return sorted(trials_in(self.host.folder / "out"), key=lambda trial: trial.target)
 
 
-@pytest.fixture(scope="module", params=TEES)
+@pytest.fixture(
+    scope="module", params=["snp", "upstream-tdx", pytest.param("ubuntu-tdx", marks=pytest.mark.slow)]
+)
 def visit(request, tmp_path_factory):
     """The manual's commands for confidential guests. Ubuntu's kernel does not fit the QEMU they set up."""
     host, tee = StandIn(tmp_path_factory.mktemp("host"), request.param), TEES[request.param]

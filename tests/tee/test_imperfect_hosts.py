@@ -51,6 +51,7 @@ def test_doctor_finds_a_quoting_daemon_that_runs_and_gives_no_quote(tmp_path):
     assert "the host gave no quote" in failed["detail"]
 
 
+@pytest.mark.slow
 def test_doctor_names_as_the_hosts_tees_only_those_that_work(tmp_path):
     """Its Xeon does not show SGX, which may be off in the BIOS or absent."""
     assert "TEEs      tdx; see below for sgx\n" in StandIn(tmp_path, "upstream-tdx").runner("doctor").out

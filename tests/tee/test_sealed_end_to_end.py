@@ -55,7 +55,8 @@ def test_a_host_that_changes_an_argument_makes_the_trial_invalid(tmp_path, tee, 
 
 
 @pytest.mark.parametrize(
-    ("tee", "cause"), [("snp", "the launch digest is"), ("tdx", "of the command line is")]
+    ("tee", "cause"),
+    [("snp", "the launch digest is"), pytest.param("tdx", "of the command line is", marks=pytest.mark.slow)],
 )
 def test_doctor_starts_it_and_finds_what_only_it_would_fail_on(tmp_path, tee, cause):
     host = StandIn(tmp_path, HOSTS[tee], replaces=["busybox,true,", "busybox,false,"]).after_setup_qemu()

@@ -107,6 +107,7 @@ def test_the_launch_digest_follows_the_model(tmp_path, chosen, signature):
     assert image["launch_digest"] == expected.hex()
 
 
+@pytest.mark.slow
 def test_private_bounce_buffers_are_allocated_at_boot_and_both_sides_get_the_same_path(tmp_path):
     targets = "microvm:snp,sealed:snp+stock-kernel+lazy-accept,sealed+stock-kernel"
     flags = ("--workload", TRICKS, "--target", targets, "--vcpus", 2, "--rounds", 1, "--out", "out")

@@ -189,6 +189,7 @@ def test_fragmented_pings_and_datagrams_reach_the_target(lab, one, tmp_path):
     one.wait_until_clean()
 
 
+@pytest.mark.slow
 def test_a_server_with_the_hosts_own_address_reaches_its_services(lab, one, tmp_path):
     flags = ("--workload", "inventory", "--quick", "--client", "host")
     # The lab reaches no mirror.

@@ -78,6 +78,7 @@ def test_slow_replies_get_the_connections_that_they_need(at_200):
     assert found["throughput"] > 190
 
 
+@pytest.mark.slow
 def test_an_own_tool_is_told_its_rates_and_searches_under_a_limit_on_its_own_figure(tmp_path):
     folder = workload(tmp_path, "serial")
     (tmp_path / "plan.toml").write_text("[parameters.serial]\nduration = 2\n")

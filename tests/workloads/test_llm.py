@@ -259,8 +259,8 @@ def bytes_written():
 @pytest.mark.parametrize(
     "targets",
     [
-        pytest.param("native,microvm", marks=pytest.mark.system),
-        pytest.param("vm,sealed+stock-kernel", marks=pytest.mark.slow),
+        pytest.param("native", marks=pytest.mark.system),
+        pytest.param("microvm,vm,sealed+stock-kernel", marks=pytest.mark.slow),
     ],
 )
 def test_a_large_model_is_loaded_by_the_start_and_neither_copied_nor_held_twice(tmp_path, targets):

@@ -24,6 +24,7 @@ def test_a_server_is_valid_and_says_that_it_was_emulated(desk):
     assert any("user-mode networking" in each for each in trial.differences)
 
 
+@pytest.mark.slow
 def test_it_is_attested_on_a_stand_in_host_and_a_plain_guest_cannot_claim_that(desk):
     host, example = StandIn(desk.folder, "snp").after_setup_qemu(), read_toml(EXAMPLE)
     desk.declare("disk", **example)

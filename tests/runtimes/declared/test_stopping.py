@@ -100,6 +100,7 @@ def test_a_stop_that_hangs_halts_it_too_and_the_first_cause_is_kept(desk):
     assert ("start command exited with 1" in first, "did not end in time" in second) == (True, True)
 
 
+@pytest.mark.slow
 @needs_sshd
 def test_on_a_remote_host_it_runs_and_is_stopped_although_the_link_is_cut(desk):
     start = [*ELSEWHERE["start"][:2], SERVICE, "{address}", "8080"]

@@ -11,7 +11,7 @@ import pytest
 from sealbench.build.disk import write_disk
 from sealbench.hosts import LocalHost
 from sealbench.model.settings import load_settings
-from support.cli import runner
+from support.cli import OWN_HASH_SEED, runner
 
 pytestmark = pytest.mark.system
 
@@ -54,7 +54,10 @@ def rebuilt_elsewhere(folder, kept):
         shutil.copytree(load_settings().cache / part, cache / part, symlinks=True)
     umask = os.umask(0o077)
     try:
-        return {runtime: image["digest"] for runtime, image in images(env={"SEALBENCH_CACHE": cache}).items()}
+        return {
+            runtime: image["digest"]
+            for runtime, image in images(env={"SEALBENCH_CACHE": cache, **OWN_HASH_SEED}).items()
+        }
     finally:
         os.umask(umask)
         shutil.rmtree(cache)

@@ -10,7 +10,7 @@ import pytest
 from sealbench.hosts.network import Port
 from sealbench.runtimes.linux.sealed.image import INIT_SOURCES
 from sealbench.runtimes.linux.sealed.port import framed, network_place
-from support.cli import figures, runner, trials_in, write_workload
+from support.cli import OWN_HASH_SEED, figures, runner, trials_in, write_workload
 from support.sweeps import TRICKS, TRICKS_TEXT, console_of, sweep, trick
 
 SEALED = "sealed+stock-kernel"
@@ -39,7 +39,7 @@ def test_the_same_inputs_give_the_same_bytes(tmp_path):
     for each in Path(first["path"]).parents[1].iterdir():
         if each.is_dir() and each.name not in ("images", "programs", "roots"):
             (tmp_path / each.name).symlink_to(each)
-    second = image_of(TRICKS, SEALBENCH_CACHE=tmp_path)
+    second = image_of(TRICKS, SEALBENCH_CACHE=tmp_path, **OWN_HASH_SEED)
     assert second["path"] != first["path"]
     assert second["digest"] == first["digest"]
 
