@@ -72,6 +72,7 @@ def test_an_archive_verifies_alone_and_says_that_it_identifies_the_chip(visit, t
     assert [trial["level"] for trial in done.json["trials"]] == ["attested"]
 
 
+@pytest.mark.slow
 def test_doctor_fits_a_screen_and_leaves_out_the_other_vendors_tees(visit):
     text = visit.host.runner("doctor").out
     assert len(text.splitlines()) <= 40

@@ -10,7 +10,7 @@ from support.runtimes import needs_gramine, needs_unikraft
 from support.sweeps import sweep
 
 pytestmark = pytest.mark.system
-GUESTS = ["microvm", "sealed+stock-kernel"]
+GUESTS = [pytest.param("microvm", marks=pytest.mark.slow), "sealed+stock-kernel"]
 
 
 def trial_of(workload, target, status=0):
@@ -60,7 +60,7 @@ def test_what_setup_prints_is_no_result(tmp_path):
     assert (found["time"], "other" in found) == (1, False)
 
 
-@pytest.mark.parametrize("target", ["native", "microvm"])
+@pytest.mark.parametrize("target", ["native", pytest.param("microvm", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("writes", ["files=1x120", "files=120x1", "nameless=120"])
 def test_scratch_bounds_a_process_as_it_does_a_guest(tmp_path, target, writes):
     linger = ["sleep=30"] if writes.startswith("nameless") else []

@@ -25,6 +25,7 @@ def test_a_panic_is_named_with_its_oops():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.system
 def test_a_panic_in_a_curve_is_the_first_problem_and_no_saturation(tmp_path, monkeypatch):
     run = Driver.run
