@@ -103,6 +103,7 @@ def test_a_file_without_permissions_is_unpacked_readable(tmp_path):
     assert (tmp_path / "out/gshadow").stat().st_mode & 0o400
 
 
+@pytest.mark.system
 def test_the_total_leaves_out_the_agent_and_the_workload_is_the_same_everywhere(rows):
     assert list(rows) == TARGETS.split(",")
     assert all(row["total"] == sum(row["parts"].values()) for row in rows.values())

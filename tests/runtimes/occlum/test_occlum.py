@@ -38,6 +38,8 @@ command = ["/usr/bin/integer", "0.1"]
 quick = {}
 """
 
+pytestmark = pytest.mark.system
+
 
 def make_job(parent, *flags):
     folder = write_workload(parent, "job", JOB)
@@ -99,7 +101,6 @@ def occlum_json(image):
     return json.loads((image.path / "instance/Occlum.json").read_bytes())
 
 
-@pytest.mark.system
 def test_a_sweep_runs_a_server_and_a_job_fresh_each_time_and_is_flagged_simulated(stand_in, tmp_path):
     def sweep(workloads, out):
         flags = ("--workload", workloads, "--target", "occlum", "--client", "host", "--out", out)
@@ -128,7 +129,6 @@ def test_a_sweep_runs_a_server_and_a_job_fresh_each_time_and_is_flagged_simulate
     assert stand_in.calls("build") == builds
 
 
-@pytest.mark.system
 def test_a_simulated_enclave_larger_than_the_target_is_valid_and_has_no_memory_figure(stand_in, tmp_path):
     (tmp_path / "plan.toml").write_text('memory = "64M"\nenclave.size = "256M"')
     flags = ("--workload", stand_in.job, "--target", "occlum", "--out", tmp_path / "out")
@@ -233,7 +233,6 @@ def test_what_occlum_cannot_run_is_refused_with_the_reason(stand_in, tmp_path):
     assert "'/a$b'" in obstacle(odd)
 
 
-@pytest.mark.system
 def test_a_failure_on_the_console_becomes_its_cause(stand_in, tmp_path):
     missing = write_workload(tmp_path, "missing", JOB.replace("programs = {", "#"))
     flags = ("--workload", missing, "--target", "occlum", "--out", tmp_path / "out")
@@ -309,7 +308,6 @@ def test_the_remedy_and_the_manual_name_the_suite_that_has_a_new_enough_occlum(t
     assert "--python 3.11" in manual
 
 
-@pytest.mark.system
 def test_real_occlum_serves_redis_in_simulation(tmp_path):
     try:
         find_occlum(load_settings())
