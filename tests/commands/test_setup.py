@@ -231,7 +231,7 @@ def test_a_bare_setup_without_consent_only_shows(mirror, flags, status):
     publish_release(mirror)
     done = mirror.bare("setup", "--codename", "trixie", *flags)
     assert (done.status, planned(done)) == (status, ["qemu", "unikraft", "vegeta"])
-    assert "Left out: gramine, as its official repository has no packages for trixie" in done.out
+    assert "Left out: gramine, as its documentation lists no packages for trixie" in done.out
     assert not list(mirror.env["SEALBENCH_CACHE"].glob("*/*"))
 
 

@@ -27,6 +27,7 @@ root.compile."/usr/bin/api".sources = ["api.c"]
 TOKEN = 's3cret-]]"$(token)\\n'
 
 pytestmark = pytest.mark.system
+needs_umoci = pytest.mark.skipif(not shutil.which("umoci"), reason="umoci is not installed")
 
 
 def typed(commands, folder):
@@ -47,7 +48,7 @@ def quick(folder, workload, targets="native", *, status=0, token=TOKEN):
     return sweep(folder / "out", *flags, status=status, env={"API_TOKEN": token})
 
 
-@pytest.mark.skipif(not shutil.which("umoci"), reason="umoci is not installed")
+@needs_umoci
 @pytest.mark.parametrize(
     "guests", ["microvm", pytest.param("vm,sealed+stock-kernel", marks=pytest.mark.slow)]
 )
@@ -63,7 +64,7 @@ def test_an_image_becomes_a_valid_trial_with_one_root(tmp_path, guests):
     assert str(tmp_path) not in (tmp_path / "workloads/store/workload.toml").read_text()
 
 
-@pytest.mark.skipif(not shutil.which("umoci"), reason="umoci is not installed")
+@needs_umoci
 def test_a_compose_file_becomes_a_stack_that_is_valid(tmp_path):
     out, trials = typed(COMPOSE_COMMANDS, compose.market(tmp_path, COMPOSE_FILE))
     assert sorted(trials) == ["microvm", "native", "sealed+stock-kernel"]
@@ -73,7 +74,7 @@ def test_a_compose_file_becomes_a_stack_that_is_valid(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("umoci"), reason="umoci is not installed")
+@needs_umoci
 def test_each_service_of_a_compose_file_is_attested(tmp_path):
     made = runner(
         *shlex.split(COMPOSE_COMMANDS.splitlines()[0])[1:], cwd=compose.market(tmp_path, COMPOSE_FILE)

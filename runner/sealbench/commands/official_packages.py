@@ -108,7 +108,7 @@ class Setup:
         if self.impossibility or self.source.release:
             return self.impossibility
         if self.source.known_on and self.codename not in self.source.known_on:
-            return f"its official repository has no packages for {self.codename}; {self._other_systems}"
+            return f"its documentation lists no packages for {self.codename}; {self._other_systems}"
         return None if os.geteuid() == 0 or shutil.which("sudo") else "it needs root, and there is no sudo"
 
     @property

@@ -10,14 +10,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from sealbench.model.data_source import DataName
 from sealbench.model.documents import Strict, matching
 from sealbench.model.quantities import GIB, MIB, Bytes, Count
-from sealbench.model.root_spec import (
-    RootSpec,
-    inside_root,
-)
-from sealbench.model.server import (
-    Command,
-    Readiness,
-)
+from sealbench.model.root_spec import RootSpec, inside_root
+from sealbench.model.server import Command, Readiness
 
 # Where a program finds the keys and certificates that lie outside its root's digest.
 OVERLAY = "/run/sealbench"
