@@ -170,6 +170,8 @@ def test_an_interrupted_run_resumes_and_stores_ordinary_trials(tmp_path):
     }
     assert done.json["trials"] == sum(len(trials_in(each.parent)) for each in out.glob("*/sweep.json"))
     assert not (out / "search-02").exists()
+    # One round completes a search only if every tuning lost it.
+    assert not (done.json["complete"] and done.json["candidate"])
     assert runner("report", out / "confirmation").status == 0
     again = runner("tune", "--resume", out, "--json")
     assert (again.json, again.err) == (done.json, "")
