@@ -121,6 +121,12 @@ def test_a_latency_or_a_size_enters_no_mean_of_rates_and_is_named_if_it_is_worse
     assert "vm:snp against vm 9.00x in db get: p99" in words(runner("report", folder))
 
 
+def test_a_figure_that_only_restates_its_scenarios_rate_is_not_named_again(runner, imported):
+    plain = ("vm get latency ms 10", "vm get p99 ms 20", "vm get ops 1/s 100")
+    folder = imported(*plain, "vm:snp get latency ms 20", "vm:snp get p99 ms 60", "vm:snp get ops 1/s 50")
+    assert "in no mean: vm:snp against vm 3.00x in db get: p99." in words(runner("report", folder))
+
+
 @pytest.mark.parametrize(
     "targets", ["sealed:snp vm:snp sealed vm", "sev nosev", "native b a", "gramine sealed"]
 )

@@ -104,11 +104,14 @@ def _in_scenario(comparison: Comparison, report: StudyReport) -> str:
 
 def side_metric_notes(report: StudyReport) -> list[str]:
     """Whoever imports a table or defines a figure means it, so a worse one is named, though in no mean."""
+    headlines = {_as_shown(row.comparison) for row in report.rows if row.headline and row.comparison}
     worse = [
         row.comparison
         for row in report.rows
         if not row.headline and (row.cell.is_from_table or row.cell.is_own) and not row.cell.figure.is_startup
         if row.comparison and row.comparison.verdict == "worse" and row.comparison.ratio
+        # A time for each operation only restates its scenario's rate.
+        if _as_shown(row.comparison) not in headlines
     ]
     worse.sort(key=lambda each: (-_value(each), each.cell.figure, each.cell.target))
     named = [
@@ -118,3 +121,8 @@ def side_metric_notes(report: StudyReport) -> list[str]:
     ]
     more = f"; --all has {len(worse) - len(named)} more" if worse[len(named) :] else ""
     return [f"Worse, and in no mean: {'; '.join(named)}{more}."] if worse else []
+
+
+def _as_shown(comparison: Comparison) -> tuple[object, ...]:
+    figure, factor = comparison.cell.figure, numbers.round_factor(_value(comparison))
+    return figure.workload, figure.scenario, comparison.cell.target, comparison.verdict, factor
