@@ -133,13 +133,23 @@ def _run_module():
         raise
 
 
+def _build_validators(model):
+    for each in model.__subclasses__():
+        if each.__module__.startswith("sealbench."):
+            each.model_rebuild()
+        _build_validators(each)
+
+
 def main(descriptor):
+    from pydantic import BaseModel
+
     import sealbench
     from sealbench.sharing.vocabulary import is_word
 
     for module in pkgutil.walk_packages(sealbench.__path__, "sealbench."):
         if not module.name.endswith("__main__"):
             importlib.import_module(module.name)
+    _build_validators(BaseModel)
     # Every shared output reads the source for this.
     is_word("")
     gc.freeze()
