@@ -44,7 +44,7 @@ def page():
     return Path(image["path"], "root/srv/www/1k").read_bytes()
 
 
-@pytest.mark.parametrize("runtime", [STOCK, "microvm", *SLOW])
+@pytest.mark.parametrize("runtime", [STOCK, pytest.param("microvm", marks=pytest.mark.slow), *SLOW])
 def test_nginx_serves_its_page_from_an_nvme_disk_under_plain_qemu(tmp_path, page, runtime):
     export(tmp_path / "image", "nginx", runtime, timeout=7200)
     web, report = free_ports(2)

@@ -112,6 +112,7 @@ def test_it_waits_for_the_server_renews_its_lease_and_gives_up_a_refused_one(lin
     assert f"default via {GATEWAY}" in link.routes()
 
 
+@pytest.mark.slow
 def test_it_outlives_mangled_replies_and_a_lease_that_nobody_renews(link):
     server = [*link.server.enter, sys.executable, "-S", str(Path(__file__).with_name("mangling_dhcp.py"))]
     with link.host.spawn(server) as mangler:

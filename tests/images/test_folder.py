@@ -59,6 +59,7 @@ def test_what_cannot_start_by_itself_is_refused_by_name(tmp_path, flags, cause):
     assert list(tmp_path.iterdir()) == [tmp_path / "stack"]
 
 
+@pytest.mark.slow
 @pytest.mark.system
 def test_a_disk_holds_the_kernel_options_of_its_tunings(tmp_path):
     flags = ("--workload", "nginx", "--runtime", "sealed+stock-kernel+halt-poll=50us")

@@ -108,6 +108,7 @@ class TestWithATpm:
         assert finding.level is None
         assert cause in finding.problem
 
+    @pytest.mark.slow
     def test_garbage_and_idle_callers_get_nothing_and_keep_nobody_waiting(self, guest):
         chance = random.Random(1)
         with ExitStack() as held:

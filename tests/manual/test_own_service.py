@@ -154,6 +154,7 @@ def with_ab(folder, tool=AB, path="/health"):
     return api(folder, f'{scenario}parameters.path = "{path}"\n', ab_toml=tool)
 
 
+@pytest.mark.slow
 def test_apachebench_runs_from_toml_alone_also_in_the_client_vm(tmp_path):
     (first,) = quick(tmp_path, with_ab(tmp_path), "microvm")
     (second,) = sweep(tmp_path / "vm", "--quick", "--workload", tmp_path / "api", "--target", "native")

@@ -48,6 +48,7 @@ def test_the_shipped_stack_is_valid_in_processes_and_guests(tmp_path):
     assert re.search(r"microvm +db +\d", runner("report", out, "--all").out)
 
 
+@pytest.mark.slow
 def test_every_service_is_attested_with_the_measurement_that_was_known_beforehand(tmp_path):
     host = StandIn(tmp_path, "snp").after_setup_qemu()
     with host.vendors() as (url, _):

@@ -237,6 +237,7 @@ def test_bounce_buffers_that_the_host_has_not_touched_are_allocated(plain):
     assert pages.mapping_of(plain.machine, MEMORY).pages.total - before == pytest.approx(32 * MIB, abs=MIB)
 
 
+@pytest.mark.slow
 @needs_huge_pages
 def test_huge_pages_combine_with_the_other_tunings_of_memory():
     numa = "+numa" if Path("/sys/devices/system/node").exists() else ""

@@ -31,6 +31,7 @@ def panics_once(tmp_path, monkeypatch):
     monkeypatch.setenv("SEALBENCH_QEMU", str(qemu))
 
 
+@pytest.mark.slow
 def test_one_panic_costs_the_demo_neither_a_round_nor_its_exit_status(tmp_path, panics_once):
     out, flags = tmp_path / "out", ("--target", "sealed+stock-kernel", "--rounds", 1, "--client", "host")
     done = runner("sweep", "demo", *flags, "--out", out)

@@ -71,6 +71,7 @@ def test_a_frozen_guest_fails_its_trial_and_is_removed(tmp_path):
     assert "QEMU gave no answer" in frozen.problems[0]
 
 
+@pytest.mark.slow
 def test_a_killed_client_vm_costs_one_trial(tmp_path):
     flags = ("--workload", "redis", "--target", "native", "--quick", "--rounds", 2, "--out", tmp_path)
     with in_background("sweep", *flags) as sweep:

@@ -45,6 +45,7 @@ def test_without_a_quoting_daemon_a_td_is_reported(tmp_path):
     assert (level, "the host gave no quote" in reason) == ("reported", True)
 
 
+@pytest.mark.slow
 def test_doctor_finds_a_quoting_daemon_that_runs_and_gives_no_quote(tmp_path):
     done = StandIn(tmp_path, "upstream-tdx", quoting_daemon=None).runner("doctor", "--json")
     (failed,) = [each for each in done.json["checks"] if each["name"].startswith("tdx") and not each["ok"]]

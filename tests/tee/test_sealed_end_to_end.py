@@ -23,7 +23,10 @@ def sweep(host, tee):
         return host.runner("sweep", *flags, amd_kds=url, intel_pcs=url)
 
 
-@pytest.mark.parametrize(("tee", "level"), [("snp", "attested"), ("tdx", "attested"), ("sev-es", "reported")])
+@pytest.mark.parametrize(
+    ("tee", "level"),
+    [("snp", "attested"), ("tdx", "attested"), pytest.param("sev-es", "reported", marks=pytest.mark.slow)],
+)
 def test_it_gives_its_own_evidence_and_verify_agrees(tmp_path, tee, level):
     host = StandIn(tmp_path, HOSTS[tee]).after_setup_qemu()
     done = sweep(host, tee)

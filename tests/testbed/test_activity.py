@@ -22,6 +22,7 @@ with ExitStack() as stop:
 """
 
 
+@pytest.mark.slow
 def test_own_work_is_that_of_the_sweeps_connections_and_not_of_other_logins(lab, one):
     hosts = lab.hosts_file({"one": one.entry(), "another-login": one.entry()})
     ours, theirs, own = json.loads(lab.python(OWN, hosts))

@@ -65,6 +65,7 @@ def connections_made(machine):
     return [int(row.split()[1]) for row in rows]
 
 
+@pytest.mark.slow
 @needs_sshd
 @pytest.mark.system
 def test_a_client_vm_drives_the_target_on_the_host_and_only_ssh_crosses_the_link(lab, short, tmp_path):
@@ -99,6 +100,7 @@ def test_the_same_watch_sees_the_load_of_a_client_elsewhere(lab, one, short, tmp
     assert packets["other"] > 100
 
 
+@pytest.mark.slow
 @needs_sshd
 @pytest.mark.system
 def test_an_ordinary_user_runs_several_guests_and_resumes(lab, short, tmp_path):

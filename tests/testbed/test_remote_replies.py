@@ -9,6 +9,7 @@ from support.load_servers import nginx_with, scenario, sweep
 pytestmark = [pytest.mark.system, needs_sshd]
 
 
+@pytest.mark.slow
 def test_a_redirect_under_load_is_caught_on_a_remote_host(lab, one, tmp_path):
     rule = "if ($connection_requests != 1) { return 302 /login; }"
     workload = nginx_with(tmp_path, "moved", rule, load=scenario("wrk"))

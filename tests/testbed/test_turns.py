@@ -195,6 +195,7 @@ def test_sweeps_at_once_wait_and_go_on_when_the_first_is_killed(tmp_path):
     assert all(later > began + seconds - 0.01 for (began, seconds), (later, _) in pairwise(started))
 
 
+@pytest.mark.slow
 @pytest.mark.system
 @needs_sshd
 def test_a_sweep_waits_for_a_remote_host_under_any_name_and_not_for_another(lab, one, two, tmp_path):

@@ -28,6 +28,7 @@ def one_trial(out, *flags):
     return trial
 
 
+@pytest.mark.slow
 def test_a_job_in_a_slow_guest_is_waited_for_and_a_hung_one_is_not(tmp_path, monkeypatch):
     """The guest is real. Only its answer to the speed test is made slow, and the host's is left alone."""
     start = AgentShell.__init__

@@ -36,7 +36,7 @@ def test_cpu_time_and_peak_memory_are_the_programs(tmp_path):
         ("native", "missing", ["/usr/bin/absent: No such file"]),
         ("native", "hoard", ["out of room"]),
         # A slow guest is given longer.
-        ("microvm", "hang", ["no end marker in", "last words"]),
+        pytest.param("microvm", "hang", ["no end marker in", "last words"], marks=pytest.mark.slow),
         ("microvm", "hoard", ["ran out of memory"]),
     ],
 )

@@ -14,6 +14,7 @@ from support.load_servers import LiveSweep, needs, nginx_with, redis_with, scena
 
 MEMTIER = pytest.param("memtier_benchmark", marks=needs("memtier_benchmark"))
 PACED = [pytest.param(tool, marks=needs(tool)) for tool in ("wrk2", "vegeta")]
+SLOW_PACED = [pytest.param(tool, marks=[needs(tool), pytest.mark.slow]) for tool in ("wrk2", "vegeta")]
 # sealbench's own requests have a connection each, so only the load meets the fault.
 UNDER_LOAD = "if ($connection_requests != 1) {{ {} }}".format
 
@@ -28,7 +29,7 @@ def http_scenario(tool, **parameters):
     return scenario(tool, **parameters, **({} if tool == "wrk" else {"rate": 400}))
 
 
-@pytest.mark.parametrize("tool", ["wrk", *PACED])
+@pytest.mark.parametrize("tool", ["wrk", *SLOW_PACED])
 def test_wrong_replies_that_only_the_load_sees(tmp_path, tool):
     rules = {"missing": "return 404;", "empty": 'return 200 "";', "moved": "return 301 /elsewhere;"}
     workloads = [
@@ -156,7 +157,7 @@ def test_redis_frozen_for_half_the_run(tmp_path, tool):
     assert "the server stalled" in causes(trials["frozen"])
 
 
-@pytest.mark.parametrize("tool", PACED)
+@pytest.mark.parametrize("tool", SLOW_PACED)
 def test_a_short_freeze_shows_in_the_p99_of_an_open_loop(tmp_path, tool):
     with LiveSweep(tmp_path, nginx_with(tmp_path, "paused", load=http_scenario(tool, duration=10))) as live:
         live.process(tool, "-duration")

@@ -33,6 +33,7 @@ def test_a_guest_is_charged_no_time_of_setup_and_shows_no_peak_that_setup_made(t
     assert not any("setup left" in each for each in trial.differences)
 
 
+@pytest.mark.slow
 def test_a_guest_shows_the_peak_of_a_program_that_needs_more_than_its_setup(tmp_path):
     trial = trial_of(greedy(tmp_path, BEGIN, "fill=300", END, setup=["fill=100"]), GUESTS[1])
     assert figures(trial, "one")["peak_memory"] > 300 * MIB
@@ -69,7 +70,7 @@ def test_scratch_bounds_a_process_as_it_does_a_guest(tmp_path, target, writes):
     assert "raise `scratch`" in problem
 
 
-@pytest.mark.parametrize("target", ["native", "microvm"])
+@pytest.mark.parametrize("target", ["native", pytest.param("microvm", marks=pytest.mark.slow)])
 def test_both_have_the_same_room_beyond_what_was_asked_for(tmp_path, target):
     assert trial_of(greedy(tmp_path, BEGIN, "files=7x10", END, scenario={"scratch": "16M"}), target).valid
 

@@ -63,7 +63,9 @@ def test_each_start_compresses_a_fresh_copy_of_the_file(tmp_path):
 
 
 @system
-@pytest.mark.parametrize("target", LINUX)
+@pytest.mark.parametrize(
+    "target", ["native", pytest.param("microvm", marks=pytest.mark.slow), "sealed+stock-kernel"]
+)
 def test_no_output_reaches_the_console_but_the_last_words_of_a_failure(tmp_path, target):
     script = "busybox seq 100000; busybox seq 100000 >/dev/stderr; echo last words >&2; exit 3"
     (trial,) = run_script(tmp_path, script, target, "markers = false", status=1)

@@ -88,7 +88,10 @@ def test_wrong_replies_are_caught_and_traced_to_their_request(tmp_path, tool):
         assert_caught(trial, name, cause)
 
 
-@pytest.mark.parametrize("tool", TOOLS)
+@pytest.mark.parametrize(
+    "tool",
+    ["wrk", *(pytest.param(tool, marks=[needs(tool), pytest.mark.slow]) for tool in ("wrk2", "vegeta"))],
+)
 def test_replies_that_vary_or_are_framed_unusually_are_counted_once(tmp_path, tool):
     trial = trial_of(tmp_path, {name: load(tool, name, **own) for name, own in CORRECT.items()})
     # A busy machine may miss a rate.
@@ -101,6 +104,7 @@ def test_replies_that_vary_or_are_framed_unusually_are_counted_once(tmp_path, to
         assert 0 < figures(trial, name)["throughput"] <= 120
 
 
+@pytest.mark.slow
 def test_a_pipelined_mix_is_traced_too_also_in_the_client_vm(tmp_path):
     mix = [{"path": "/ids", "weight": 4}, {"path": "/204", "weight": 2}, {"path": "/error-text"}]
     scenarios = {"error-text": load("wrk", "error-text", requests=mix, pipeline=3, duration=2)}

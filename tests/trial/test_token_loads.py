@@ -43,6 +43,7 @@ def test_prompts_change_with_the_round_and_not_the_target_and_nothing_private_is
     assert not [data for data in kept if b"s3cret" in data or b"diagnosis" in data]
 
 
+@pytest.mark.slow
 def test_a_fractional_rate_from_the_client_vm_answers_with_the_first_token(tmp_path):
     flags = ("--workload", WORKLOAD, "--quick", "--scenario", "one", "--target", "native", "--client", "vm")
     (trial,) = sweep(tmp_path, *flags, "--rate", "2.5", "--limit", "tpot mean <= 10s")

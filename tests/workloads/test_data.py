@@ -139,9 +139,11 @@ def test_different_facts_get_no_verdict(tmp_path, theirs, differs):
         "gramine",
         "runc",
         "gvisor",
-        "microvm",
         "sealed+stock-kernel",
-        *(pytest.param(each, marks=pytest.mark.slow) for each in ("vm", "sealed", "gramine+allowed-files")),
+        *(
+            pytest.param(each, marks=pytest.mark.slow)
+            for each in ("microvm", "vm", "sealed", "gramine+allowed-files")
+        ),
     ],
 )
 def test_a_program_reads_its_data_and_cannot_change_it(tmp_path, target):

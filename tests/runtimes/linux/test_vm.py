@@ -8,6 +8,7 @@ from support.runtimes import local_runtime
 pytestmark = pytest.mark.system
 
 
+@pytest.mark.slow
 def test_nothing_is_left_of_the_boot_when_the_agent_answers():
     with idle_guest(local_runtime("vm")) as guest:
         assert guest.shell.run(["udevadm", "settle", "--timeout=0"]).ok

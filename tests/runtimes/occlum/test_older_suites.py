@@ -13,6 +13,7 @@ from support.sweeps import sweep
 LOADABLE = ("redis", "nginx", "node", "memcached", "iperf3", "lz4", "mbw")
 
 
+@pytest.mark.slow
 @pytest.mark.system
 def test_the_core_servers_run_from_bullseye_also_over_tls(tmp_path):
     chosen = ("--workload", "redis,nginx,node", "--scenario", "get,1k,1k-tls,json", "--suite", "bullseye")
