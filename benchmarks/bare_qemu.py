@@ -6,6 +6,7 @@ usage: bare_qemu.py AGENT_SOCKET GUEST_COMMAND QEMU_ARGUMENT...
 
 import json
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from contextlib import suppress
 
 _HOST, _GUEST = "198.18.0.1", "198.18.0.10"
 _POLL_SECONDS = 0.01
+_LONGEST_SECONDS = 120
 
 
 def _make_tap(qemu: list[str]) -> None:
@@ -34,9 +36,13 @@ def _run_in_guest(agent_socket: str, command: str) -> None:
         agent.sendall(b'{"execute": "guest-ping"}\n')
         with suppress(TimeoutError):
             answer = agent.recv(1 << 16)
-    script = f"ip address add {_GUEST}/24 dev eth0; ip link set eth0 up; exec {command} >/dev/console"
+    script = f"ip address add {_GUEST}/24 dev eth0; ip link set eth0 up; exec {command} >/dev/console 2>&1"
     request = {"execute": "guest-exec", "arguments": {"path": "sh", "arg": ["-c", script]}}
     agent.sendall(json.dumps(request).encode() + b"\n")
+    # The agent may still be answering pings, and would block on a closed socket.
+    agent.settimeout(None)
+    if not any(b'"pid"' in line for line in agent.makefile("rb")):
+        sys.exit("the guest's agent has ended")
 
 
 def _redis_answers() -> bool:
@@ -48,6 +54,9 @@ def _redis_answers() -> bool:
 
 
 def main(agent_socket: str, guest_command: str, *qemu: str) -> None:
+    # As its namespace's first process, this one gets no signal that it does not handle.
+    signal.signal(signal.SIGALRM, lambda *_: sys.exit(f"Redis did not answer in {_LONGEST_SECONDS} s"))
+    signal.alarm(_LONGEST_SECONDS)
     _make_tap(list(qemu))
     began = time.monotonic()
     guest = subprocess.Popen(qemu, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
