@@ -49,6 +49,18 @@ def test_no_other_work(case):
     assert over_ten_seconds(**case) == 0
 
 
+def test_a_process_that_takes_its_time_with_it_when_it_ends_hides_no_other():
+    def moment(uptime, own, *others):
+        activity = Activity(
+            uptime, {0: uptime}, {0: 0}, KERNEL | {each.pid: each for each in others}, frozenset()
+        )
+        return Moment(activity, own, sum(each.cpu_seconds for each in others), True)
+
+    before = moment(100, 1, Task(7, 1, "ends", 60), Task(8, 1, "stays", 2))
+    assert other_seconds(before, moment(110, 6, Task(8, 1, "stays", 7)), {0}) == 5
+    assert other_seconds(before, moment(110, 6, Task(8, 1, "stays", 2)), {0}) == 0
+
+
 def test_a_container_notices_much_work_of_processes_that_it_cannot_see():
     assert over_ten_seconds(10, own=5, others=0, tasks={}) == 5
     assert over_ten_seconds(10, own=8, others=0, tasks={}) == 0
@@ -124,6 +136,7 @@ def test_a_busy_daemon_that_setup_left_is_other_work(tmp_path):
     assert "other-work" in trial.flags
 
 
+@pytest.mark.slow
 @pytest.mark.system
 def test_a_server_its_guest_and_its_client_are_no_other_work(tmp_path):
     def of_others():

@@ -64,6 +64,15 @@ class Activity:
     def cpu_seconds(self, pids: Iterable[int]) -> float:
         return sum(self.tasks[pid].cpu_seconds for pid in pids)
 
+    def others_since(self, earlier: "Activity") -> float:
+        """The work of other processes that are still there, without that of their children."""
+
+        def seconds(task: Task | None) -> float:
+            return task.cpu_seconds - task.reaped_seconds if task else 0.0
+
+        others = self.tasks.keys() - self.own - self.kernel
+        return sum(max(0.0, seconds(self.tasks[pid]) - seconds(earlier.tasks.get(pid))) for pid in others)
+
     def busy_since(self, earlier: "Activity", cpus: set[int]) -> float:
         """The kernel samples work at its timer's ticks, with which a paced load can fall in step.
 

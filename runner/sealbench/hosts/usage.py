@@ -33,6 +33,7 @@ class Task:
     forgets_children: bool = False
     # Of its `cpu_seconds`.
     kernel_seconds: float = 0.0
+    reaped_seconds: float = 0.0
 
 
 def read_tasks(shell: Shell, pattern: str = "/proc/[0-9]*/stat") -> list[Task]:
@@ -47,7 +48,10 @@ def parse_tasks(text: str) -> list[Task]:
         fields = rest.split()
         seconds, ignored = sum(map(int, fields[11:15])) / TICKS_PER_SECOND, int(fields[30])
         forgets, kernel = bool(ignored >> (signal.SIGCHLD - 1) & 1), int(fields[12]) + int(fields[14])
-        tasks.append(Task(int(pid), int(fields[1]), name, seconds, forgets, kernel / TICKS_PER_SECOND))
+        reaped = sum(map(int, fields[13:15])) / TICKS_PER_SECOND
+        tasks.append(
+            Task(int(pid), int(fields[1]), name, seconds, forgets, kernel / TICKS_PER_SECOND, reaped)
+        )
     return tasks
 
 

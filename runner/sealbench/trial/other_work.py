@@ -41,7 +41,9 @@ def other_seconds(before: Moment, after: Moment, cpus: set[int], *, is_known_to_
     unexplained = after.activity.busy_since(before.activity, cpus) - (after.own - before.own)
     is_hidden = not after.activity.kernel and before.is_own_complete and after.is_own_complete
     is_evident = is_known_to_run or (is_hidden and unexplained > _UNSEEN_CPUS * seconds)
-    other = unexplained if is_evident else min(unexplained, after.others - before.others)
+    # The total falls when a process ends that nobody here waits for.
+    of_others = max(after.others - before.others, after.activity.others_since(before.activity))
+    other = unexplained if is_evident else min(unexplained, of_others)
     least = max(_LEAST_SECONDS, _SHARE_OF_ONE_CPU * seconds, _SHARE_OF_ALL_CPUS * len(cpus) * seconds)
     return other if other > least else 0.0
 
