@@ -71,6 +71,8 @@ PROFILES = {
 def _shared_cache():
     """The folders of the usual cache, so that no image is built again."""
     assert runner("image", "--workload", TRICKS, "--runtime", "microvm,sealed+stock-kernel").status == 0
+    # The full guest's system takes long to build, and perhaps no test has needed it yet.
+    (load_settings().cache / "systems").mkdir(exist_ok=True)
     own = ("qemu", "attestation", "tests")
     return [each for each in load_settings().cache.iterdir() if each.is_dir() and each.name not in own]
 
