@@ -305,6 +305,7 @@ def test_nothing_overwrites_an_archive(small, command):
     assert small.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_member_far_larger_than_the_memory_allowed_is_read(small):
     members, block, size = contents(small), bytes(1 << 20), 1200
     digest = hashlib.sha256()

@@ -136,6 +136,7 @@ def setup(*command):
     return [*(f"--setup={word}" for word in command), "--end-of-setup"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prefix", [IN_ROOT_CGROUP, ()])
 def test_setup_and_the_workers_that_it_leaves_are_not_counted(shell, prefix):
     daemon = setup(WORKERS, 4, 20, 0, 0)
@@ -149,11 +150,13 @@ def test_setup_and_the_workers_that_it_leaves_are_not_counted(shell, prefix):
         assert 10 * MIB < server.usage().peak_bytes < 20 * MIB
 
 
+@pytest.mark.slow
 def test_setup_is_limited_too_and_is_named_as_the_cause(shell):
     with started(GuestHost(shell), WORKERS, 0, 0, 0, 0, state=setup(WORKERS, 6, 100, 0, 0)) as job:
         assert "setup ran out of memory" in job.failure()
 
 
+@pytest.mark.slow
 def test_a_target_beside_its_scope_stays_pinned_and_ends_with_the_scope(shell):
     # This turns cpusets on for all of the slice.
     shell.check(["systemd-run", "--property=AllowedCPUs=0-1", "sleep", "999"])
@@ -166,6 +169,7 @@ def test_a_target_beside_its_scope_stays_pinned_and_ends_with_the_scope(shell):
         shell.script('while grep -q . "$1/cgroup.procs"; do sleep 0.1; done', server.process.cgroup.folder)
 
 
+@pytest.mark.slow
 def test_an_image_that_is_not_yet_in_the_page_cache_is_not_charged(shell):
     shell.script('dd if="$1/image/data" iflag=nocache count=0', FOLDER)
     with started(GuestHost(shell), "/bin/busybox", "cp", "/run/sealbench/data", "/dev/null") as job:
@@ -174,6 +178,7 @@ def test_an_image_that_is_not_yet_in_the_page_cache_is_not_charged(shell):
         assert job.process.cgroup.counts()["peak"] < 6 * MIB
 
 
+@pytest.mark.slow
 def test_writing_more_than_the_limit_to_disk_is_not_using_it(shell):
     write = "/bin/busybox dd if=/dev/zero of=/scratch/file bs=1M count=40 && /bin/busybox rm /scratch/file"
     with started(GuestHost(shell), "/bin/busybox", "sh", "-c", write, memory=24, scratch="scratch") as job:

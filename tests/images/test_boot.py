@@ -15,7 +15,7 @@ from support.sweeps import TRICKS, TRICKS_TEXT, wait_until
 
 pytestmark = pytest.mark.system
 
-SLOW = [pytest.param(each, marks=pytest.mark.slow) for each in ("vm", "sealed")]
+SLOW = [pytest.param(each, marks=pytest.mark.slow) for each in ("microvm", "vm", "sealed")]
 JOB = r"""
 description = "Shows what it was given"
 category = "cpu"
@@ -44,7 +44,7 @@ def page():
     return Path(image["path"], "root/srv/www/1k").read_bytes()
 
 
-@pytest.mark.parametrize("runtime", [STOCK, pytest.param("microvm", marks=pytest.mark.slow), *SLOW])
+@pytest.mark.parametrize("runtime", [STOCK, *SLOW])
 def test_nginx_serves_its_page_from_an_nvme_disk_under_plain_qemu(tmp_path, page, runtime):
     export(tmp_path / "image", "nginx", runtime, timeout=7200)
     web, report = free_ports(2)
@@ -57,7 +57,8 @@ def test_nginx_serves_its_page_from_an_nvme_disk_under_plain_qemu(tmp_path, page
             assert caller.recv(1) == b""
 
 
-@pytest.mark.parametrize("runtime", [STOCK, pytest.param("microvm", marks=pytest.mark.slow), *SLOW])
+@pytest.mark.slow
+@pytest.mark.parametrize("runtime", [STOCK, "microvm", "vm", "sealed"])
 def test_a_job_gets_its_setup_and_its_text_and_then_powers_off(tmp_path, runtime):
     folder = tmp_path / "new/it's a, b"
     export(folder, write_workload(tmp_path, "job", JOB, input_txt="its data\n"), runtime, timeout=7200)
@@ -73,6 +74,7 @@ def test_a_job_gets_its_setup_and_its_text_and_then_powers_off(tmp_path, runtime
     subprocess.run(["sha256sum", "--check", "--quiet", "SHA256SUMS"], cwd=folder, check=True)
 
 
+@pytest.mark.slow
 def test_the_full_guest_has_no_agent_and_no_login(tmp_path):
     export(tmp_path / "image", "nginx", "vm")
     with (tmp_path / "image/disk.raw").open("rb") as disk:

@@ -97,6 +97,7 @@ def test_it_takes_the_address_the_mtu_and_the_routes(link, options, prefix, mtu,
     assert len(link.host.check([*link.guest.enter, "cat", "/proc/self/net/packet"]).splitlines()) == 1
 
 
+@pytest.mark.slow
 def test_it_waits_for_the_server_renews_its_lease_and_gives_up_a_refused_one(link):
     console = link.client()
     assert console.wait_for("@sealbench hypervisor", 60)

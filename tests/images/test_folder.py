@@ -129,14 +129,8 @@ def test_too_little_memory_is_refused_where_the_firmware_would_hang(tmp_path):
     assert "of memory to boot from a disk, and has 96M" in done.err
 
 
-@pytest.mark.system
-@pytest.mark.parametrize(
-    ("runtime", "cloud"),
-    [
-        (STOCK, "azure"),
-        *(pytest.param(*each, marks=pytest.mark.slow) for each in [("microvm", "aws"), ("vm", "gcp")]),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("runtime", "cloud"), [(STOCK, "azure"), ("microvm", "aws"), ("vm", "gcp")])
 def test_another_cache_time_and_umask_give_the_same_bytes(tmp_path, runtime, cloud):
     first = export(tmp_path / "first", TRICKS, runtime, "--format", cloud)
     (cache := tmp_path / "another cache").mkdir()

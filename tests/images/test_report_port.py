@@ -59,7 +59,7 @@ def store_in_tpm(folder, index, data):
             run(0x137, [owner, index], struct.pack(">H", len(piece)) + piece + struct.pack(">H", start))
 
 
-@pytest.fixture(scope="module", params=[STOCK, pytest.param("sealed", marks=pytest.mark.slow)])
+@pytest.fixture(scope="module", params=[STOCK, "sealed"])
 def guest(request, tmp_path_factory):
     """NGINX with a report port, and a TPM that holds a paravisor's report over NONCE."""
     folder, (web, port) = tmp_path_factory.mktemp("guest"), free_ports(2)
@@ -89,7 +89,7 @@ def guest(request, tmp_path_factory):
     (folder / "ram").unlink()
 
 
-@pytest.mark.system
+@pytest.mark.slow
 @needs_swtpm
 class TestWithATpm:
     def test_azures_report_comes_through_the_vtpm(self, guest):
@@ -108,7 +108,6 @@ class TestWithATpm:
         assert finding.level is None
         assert cause in finding.problem
 
-    @pytest.mark.slow
     def test_garbage_and_idle_callers_get_nothing_and_keep_nobody_waiting(self, guest):
         chance = random.Random(1)
         with ExitStack() as held:

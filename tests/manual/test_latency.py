@@ -20,6 +20,7 @@ def test_a_sweep_at_a_rate_opens_with_p99(tmp_path):
     assert re.search(r"nginx 1k at 200 a second: p99 is [\d.]+ .?s on native and [\d.]+ .?s on", answer)
 
 
+@pytest.mark.slow
 def test_a_repeat_has_the_same_rate_and_limit(tmp_path):
     flags = ("--workload", "nginx", "--target", "native", "--client", "host", "--quick")
     first = runner("sweep", *flags, "--rate", 50, "--limit", "p99 <= 5s", "--out", tmp_path / "first")

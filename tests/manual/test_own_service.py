@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from sealbench.model.catalog import DATA
-from sealbench.model.settings import load_settings
 from support import compose, images
 from support.cli import figures, runner, trials_in, write_workload
+from support.load_servers import as_slow_variants
 from support.stand_in.host import StandIn
 from support.sweeps import console_of, sweep
 
@@ -18,6 +18,7 @@ PAGE = (DATA / "docs/how-to/own-service.md").read_text()
 IMAGE_COMMANDS, COMPOSE_COMMANDS, DATABASE_COMMAND = re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)
 API, AB = re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL)
 (COMPOSE_FILE,) = re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)
+(COMPOSE_TARGETS,) = re.findall(r"--target (\S+)", COMPOSE_COMMANDS)
 API_SERVER = """
 description = "An API"
 category = "network"
@@ -65,9 +66,11 @@ def test_an_image_becomes_a_valid_trial_with_one_root(tmp_path, guests):
 
 
 @needs_umoci
-def test_a_compose_file_becomes_a_stack_that_is_valid(tmp_path):
-    out, trials = typed(COMPOSE_COMMANDS, compose.market(tmp_path, COMPOSE_FILE))
-    assert sorted(trials) == ["microvm", "native", "sealed+stock-kernel"]
+@pytest.mark.parametrize("targets", ["native", pytest.param(COMPOSE_TARGETS, marks=pytest.mark.slow)])
+def test_a_compose_file_becomes_a_stack_that_is_valid(tmp_path, targets):
+    commands = COMPOSE_COMMANDS.replace(COMPOSE_TARGETS, targets)
+    out, trials = typed(commands, compose.market(tmp_path, COMPOSE_FILE))
+    assert trials.keys() == set(targets.split(","))
     for trial in trials.values():
         assert "got welcome from 1234:2345 in /srv, seeded" in console_of(out, trial)
         assert figures(trial, "get")["throughput"] > 0
@@ -98,6 +101,7 @@ def test_each_service_of_a_compose_file_is_attested(tmp_path):
     assert (trial.evidence, trial.services["store"].evidence) == ("attested", "attested")
 
 
+@pytest.mark.slow
 def test_postgres_has_its_data_on_the_scratch_disk_and_its_setup_outside_its_start(tmp_path):
     out, trials = typed(DATABASE_COMMAND, tmp_path)
     assert trials["microvm"].details["scratch"]["file_system"] == "ext4"
@@ -116,10 +120,8 @@ def test_postgres_has_its_data_on_the_scratch_disk_and_its_setup_outside_its_sta
     assert imported.measurements[0].samples[0].value == figures(trials["native"], "read-write")["throughput"]
 
 
-@pytest.mark.parametrize("tool", ["wrk", "wrk2", "vegeta"])
+@pytest.mark.parametrize("tool", ["wrk", *as_slow_variants("wrk2", "vegeta")])
 def test_a_post_with_a_token_arrives_as_written_and_the_token_is_stored_nowhere(tmp_path, tool):
-    if tool == "wrk2" and not load_settings().find_program(tool):
-        pytest.skip(f"{tool} is not installed")
     text = (
         API
         if tool == "wrk"

@@ -88,7 +88,10 @@ def root_obstacles(plan, *, large):
     return {cell: why for cell, why in found.items() if why}
 
 
-@pytest.mark.parametrize("plan", PLANS)
+@pytest.mark.parametrize(
+    "plan",
+    [pytest.param(each, marks=[] if each in ("demo", "example") else pytest.mark.slow) for each in PLANS],
+)
 @pytest.mark.system
 def test_each_runtime_can_load_its_roots(plan):
     assert root_obstacles(plan, large=False) == {}

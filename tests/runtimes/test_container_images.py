@@ -52,6 +52,7 @@ def dry_run(workload, target):
     return runner("sweep", "--workload", workload, "--target", target, "--dry-run").err
 
 
+@pytest.mark.slow
 def test_keep_leaves_it_the_folders_that_it_writes(edited):
     assert served(edited(), "native")[0].valid
 

@@ -45,7 +45,7 @@ int main(void) {
 
 
 @pytest.mark.parametrize(
-    "targets", ["native,microvm,sealed+stock-kernel", pytest.param("vm", marks=pytest.mark.slow)]
+    "targets", ["native,sealed+stock-kernel", pytest.param("microvm,vm", marks=pytest.mark.slow)]
 )
 def test_it_answers_over_ipv4_and_the_link_has_no_ipv6_address(tmp_path, targets):
     workload = write_workload(tmp_path, "six", WORKLOAD, serve_c=SERVE_C)

@@ -87,7 +87,12 @@ def seen(workload, target, out, prefix=()):
 
 @pytest.mark.system
 @pytest.mark.parametrize(
-    "target", ["native", "microvm", "sealed+stock-kernel", pytest.param("vm", marks=pytest.mark.slow)]
+    "target",
+    [
+        "native",
+        "sealed+stock-kernel",
+        *(pytest.param(each, marks=pytest.mark.slow) for each in ("microvm", "vm")),
+    ],
 )
 def test_linux_gives_all_of_it(workload, target, tmp_path):
     found = seen(workload, target, tmp_path / "out")

@@ -41,6 +41,10 @@ def needs(*tools):
     return pytest.mark.skipif(bool(missing), reason=f"not installed: {', '.join(missing)}")
 
 
+def as_slow_variants(*tools):
+    return [pytest.param(tool, marks=[needs(tool), pytest.mark.slow]) for tool in tools]
+
+
 def _shipped(name):
     description = read_toml(DATA / "workloads" / name / "workload.toml")
     return {key: value for key, value in description.items() if key != "variants"}

@@ -34,7 +34,8 @@ class Visit:
 
 
 @pytest.fixture(
-    scope="module", params=["snp", "upstream-tdx", pytest.param("ubuntu-tdx", marks=pytest.mark.slow)]
+    scope="module",
+    params=["snp", *(pytest.param(each, marks=pytest.mark.slow) for each in ("upstream-tdx", "ubuntu-tdx"))],
 )
 def visit(request, tmp_path_factory):
     """The manual's commands for confidential guests. Ubuntu's kernel does not fit the QEMU they set up."""

@@ -37,6 +37,7 @@ def test_ubuntus_kernel_is_not_sent_to_an_upstream_qemu(tmp_path):
     assert "runner setup qemu" not in done.err
 
 
+@pytest.mark.slow
 def test_without_a_quoting_daemon_a_td_is_reported(tmp_path):
     host = StandIn(
         tmp_path, "upstream-tdx", {"/proc/7/comm": None, QUOTING_SOCKET: None}, quoting_daemon=None
@@ -111,6 +112,7 @@ def test_certificates_can_be_fetched_after_the_sweep(tmp_path, profile, target):
     assert ("attested" in report, "reported" in report) == (True, False)
 
 
+@pytest.mark.slow
 def test_a_td_with_other_firmware_is_invalid(tmp_path):
     other = tmp_path / "other.fd"
     other.write_bytes(flipped(firmware.image(tdx=True), 1 << 19))

@@ -47,7 +47,8 @@ def test_it_gives_its_own_evidence_and_verify_agrees(tmp_path, tee, level):
 
 
 @pytest.mark.parametrize(
-    ("tee", "cause"), [("snp", "the launch digest is"), ("tdx", "of the command line is")]
+    ("tee", "cause"),
+    [("snp", "the launch digest is"), pytest.param("tdx", "of the command line is", marks=pytest.mark.slow)],
 )
 def test_a_host_that_changes_an_argument_makes_the_trial_invalid(tmp_path, tee, cause):
     host = StandIn(tmp_path, HOSTS[tee], replaces=["spin,0.01,", "spin,0.02,"]).after_setup_qemu()
@@ -57,9 +58,9 @@ def test_a_host_that_changes_an_argument_makes_the_trial_invalid(tmp_path, tee, 
     assert cause in trial.problems[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("tee", "cause"),
-    [("snp", "the launch digest is"), pytest.param("tdx", "of the command line is", marks=pytest.mark.slow)],
+    ("tee", "cause"), [("snp", "the launch digest is"), ("tdx", "of the command line is")]
 )
 def test_doctor_starts_it_and_finds_what_only_it_would_fail_on(tmp_path, tee, cause):
     host = StandIn(tmp_path, HOSTS[tee], replaces=["busybox,true,", "busybox,false,"]).after_setup_qemu()

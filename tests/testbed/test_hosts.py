@@ -89,6 +89,7 @@ with ExitStack() as stop:
 """
 
 
+@pytest.mark.slow
 @needs_sshd
 @pytest.mark.system
 def test_more_processes_run_than_sshd_allows_on_one_connection(lab, one):

@@ -166,6 +166,7 @@ def test_doctor_suggests_it_where_the_way_is_long_or_cannot_work(lab, one):
     assert "own: round trip" not in checks
 
 
+@pytest.mark.slow
 @needs_sshd
 @pytest.mark.system
 def test_a_client_inside_the_tee_on_one_side_is_said_and_withholds_the_verdict(lab, two, short, tmp_path):

@@ -56,6 +56,7 @@ def test_a_process_and_a_guest_on_two_hosts_and_no_second_copy(lab, one, two, sh
     assert {path: path.stat().st_ino for path in one.folder.glob("copies/*")} == copies
 
 
+@pytest.mark.slow
 def test_data_goes_to_a_host_once(lab, one, tmp_path):
     workload, files = reader(tmp_path, 20 * MIB + 1)
     sweep(tmp_path / "cache", "--workload", workload, "--target", "native")
@@ -82,6 +83,7 @@ def test_an_environment_is_in_no_command_line_on_either_machine(lab, one, tmp_pa
     assert [line for line in lines if "made-up" in line] == []
 
 
+@pytest.mark.slow
 def test_a_cut_link_fails_one_trial_and_leaves_nothing(lab, one, short, tmp_path):
     hosts = lab.hosts_file({"one": one.entry(timeout=3)})
     flags = ("--hosts", hosts, "--target", "native@one", "--rounds", 2, "--out", tmp_path / "out")

@@ -45,16 +45,16 @@ def sweep(folder, *flags):
     return " ".join(done.out.split()), {trial.workload: trial for trial in trials_in(folder / "out")}
 
 
-@pytest.fixture(scope="module")
-def at_200(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("rates")
-    names = ",".join(str(workload(folder, mode)) for mode in ("serial", "distant", "stalling"))
-    return sweep(folder, "--workload", names, "--rate", 200, "--limit", "p99 <= 400ms")
+def at_200(folder, mode):
+    text, trials = sweep(
+        folder, "--workload", workload(folder, mode), "--rate", 200, "--limit", "p99 <= 400ms"
+    )
+    return text, trials[mode]
 
 
-def test_a_stall_of_a_second_is_in_the_p99(at_200):
-    text, trials = at_200
-    found = figures(trials["stalling"], LOAD)
+def test_a_stall_of_a_second_is_in_the_p99(tmp_path):
+    text, trial = at_200(tmp_path, "stalling")
+    found = figures(trial, LOAD)
     # 200 of 1,200 requests fall in the stall, and the slowest 12 wait for nearly all of it.
     assert found["latency_p99"] > 0.85
     assert found["latency_p50"] < found["latency_p99"] / 4
@@ -62,17 +62,19 @@ def test_a_stall_of_a_second_is_in_the_p99(at_200):
     assert "p99 <= 400ms is missed on native" in text
 
 
-def test_a_server_that_is_too_slow_is_a_result_with_the_rate_that_it_reached(at_200):
-    text, trials = at_200
-    reached = figures(trials["serial"], LOAD)["throughput"]
+@pytest.mark.slow
+def test_a_server_that_is_too_slow_is_a_result_with_the_rate_that_it_reached(tmp_path):
+    text, trial = at_200(tmp_path, "serial")
+    reached = figures(trial, LOAD)["throughput"]
     # Most of its requests time out, which must not halve the figure.
     assert 20 < reached < 1 / 0.035
     assert f"native cannot hold 200 a second: it reached {reached:.0f}" in text
 
 
-def test_slow_replies_get_the_connections_that_they_need(at_200):
-    _, trials = at_200
-    measurement, found = measured(trials["distant"])[LOAD], figures(trials["distant"], LOAD)
+@pytest.mark.slow
+def test_slow_replies_get_the_connections_that_they_need(tmp_path):
+    _, trial = at_200(tmp_path, "distant")
+    measurement, found = measured(trial)[LOAD], figures(trial, LOAD)
     assert "saturated" not in measurement.flags
     assert 0.6 < found["latency_p50"] < 1
     assert found["throughput"] > 190

@@ -37,7 +37,7 @@ def test_cpu_time_and_peak_memory_are_the_programs(tmp_path):
         ("native", "hoard", ["out of room"]),
         # A slow guest is given longer.
         pytest.param("microvm", "hang", ["no end marker in", "last words"], marks=pytest.mark.slow),
-        ("microvm", "hoard", ["ran out of memory"]),
+        pytest.param("microvm", "hoard", ["ran out of memory"], marks=pytest.mark.slow),
     ],
 )
 def test_a_failed_job_is_stored_with_its_cause(tmp_path, target, scenario, words):

@@ -10,11 +10,10 @@ import tomli_w
 
 from sealbench.model.documents import read_toml
 from support.cli import figures
-from support.load_servers import LiveSweep, needs, nginx_with, redis_with, scenario, sweep
+from support.load_servers import LiveSweep, as_slow_variants, needs, nginx_with, redis_with, scenario, sweep
 
 MEMTIER = pytest.param("memtier_benchmark", marks=needs("memtier_benchmark"))
-PACED = [pytest.param(tool, marks=needs(tool)) for tool in ("wrk2", "vegeta")]
-SLOW_PACED = [pytest.param(tool, marks=[needs(tool), pytest.mark.slow]) for tool in ("wrk2", "vegeta")]
+PACED = as_slow_variants("wrk2", "vegeta")
 # sealbench's own requests have a connection each, so only the load meets the fault.
 UNDER_LOAD = "if ($connection_requests != 1) {{ {} }}".format
 
@@ -29,7 +28,7 @@ def http_scenario(tool, **parameters):
     return scenario(tool, **parameters, **({} if tool == "wrk" else {"rate": 400}))
 
 
-@pytest.mark.parametrize("tool", ["wrk", *SLOW_PACED])
+@pytest.mark.parametrize("tool", ["wrk", *PACED])
 def test_wrong_replies_that_only_the_load_sees(tmp_path, tool):
     rules = {"missing": "return 404;", "empty": 'return 200 "";', "moved": "return 301 /elsewhere;"}
     workloads = [
@@ -122,7 +121,7 @@ def test_a_server_killed_mid_run(tmp_path):
     [
         ("wrk", 0.5, "the server stalled"),
         # To the run's end, so that no slow reply is ever timed.
-        ("wrk", 2, "the server stalled"),
+        pytest.param("wrk", 2, "the server stalled", marks=pytest.mark.slow),
     ],
 )
 def test_nginx_frozen_for_half_the_run(tmp_path, tool, start, cause):
@@ -157,7 +156,7 @@ def test_redis_frozen_for_half_the_run(tmp_path, tool):
     assert "the server stalled" in causes(trials["frozen"])
 
 
-@pytest.mark.parametrize("tool", SLOW_PACED)
+@pytest.mark.parametrize("tool", PACED)
 def test_a_short_freeze_shows_in_the_p99_of_an_open_loop(tmp_path, tool):
     with LiveSweep(tmp_path, nginx_with(tmp_path, "paused", load=http_scenario(tool, duration=10))) as live:
         live.process(tool, "-duration")

@@ -70,6 +70,7 @@ def test_a_curve_ends_where_the_server_stops_answering(tmp_path):
     assert "the curve ends at load/connections=4" in " ".join(outcome.out.split())
 
 
+@pytest.mark.slow
 @pytest.mark.system
 def test_a_server_that_ends_at_a_later_rate_did_not_hold_it(tmp_path):
     workload = nginx_with(tmp_path, "fragile", load=scenario("vegeta", rate=[40, 80], duration=4))
@@ -92,6 +93,7 @@ def test_a_search_finds_the_rate_that_a_server_is_held_to(tmp_path):
     assert len(trials["slow"].details["probes of load"]) <= 8
 
 
+@pytest.mark.slow
 @pytest.mark.system
 def test_native_redis_behind_an_emulated_client_is_client_bound_and_a_slow_server_is_not(
     tmp_path, monkeypatch

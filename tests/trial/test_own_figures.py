@@ -48,6 +48,7 @@ def test_a_daemon_of_setup_lives_on_outside_a_process_figures(tmp_path):
     assert "still here" in next((tmp_path / "out/raw").glob("*/*console.log")).read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", GUESTS)
 def test_a_daemon_of_setup_flags_a_guest(tmp_path, target):
     trial = trial_of(greedy(tmp_path, BEGIN, END, setup=["daemon", "sleep=99"]), target)

@@ -55,6 +55,7 @@ def test_sleeping_takes_its_time_without_the_boot(tmp_path):
         assert 3 <= figures(trial, "run")["time"] < 6
 
 
+@pytest.mark.slow
 @system
 def test_each_start_compresses_a_fresh_copy_of_the_file(tmp_path):
     trials = typed(SQUEEZE, tmp_path)
@@ -77,7 +78,12 @@ def test_no_output_reaches_the_console_but_the_last_words_of_a_failure(tmp_path,
 
 @system
 @pytest.mark.parametrize(
-    "target", ["native", "sealed+stock-kernel", pytest.param("gramine", marks=needs_gramine)]
+    "target",
+    [
+        "native",
+        pytest.param("sealed+stock-kernel", marks=pytest.mark.slow),
+        pytest.param("gramine", marks=needs_gramine),
+    ],
 )
 def test_a_job_that_says_nothing_of_markers_is_timed_in_a_quiet_start(tmp_path, target):
     (trial,) = run_script(tmp_path, "echo chatter; exec /bin/busybox sleep 1", target)

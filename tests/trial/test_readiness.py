@@ -15,7 +15,13 @@ pytestmark = pytest.mark.system
 @pytest.mark.parametrize(
     ("file", "old", "new", "cause"),
     [
-        ("conf/site.conf", "root /srv/www;", 'return 200 "";', "reply is wrong: 0 bytes"),
+        pytest.param(
+            "conf/site.conf",
+            "root /srv/www;",
+            'return 200 "";',
+            "reply is wrong: 0 bytes",
+            marks=pytest.mark.slow,
+        ),
         (
             "conf/site.conf",
             "root /srv/www;",

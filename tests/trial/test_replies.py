@@ -8,11 +8,11 @@ import tomli_w
 
 from sealbench.model.catalog import DATA
 from support.cli import figures, write_workload
-from support.load_servers import measured, needs, sweep
+from support.load_servers import as_slow_variants, measured, needs, sweep
 
 pytestmark = pytest.mark.system
 
-TOOLS = ["wrk", *(pytest.param(tool, marks=needs(tool)) for tool in ("wrk2", "vegeta"))]
+TOOLS = ["wrk", *as_slow_variants("wrk2", "vegeta")]
 (AB,) = re.findall(
     r'```toml\n(command = \["/usr/bin/ab".*?)```',
     (DATA / "docs/how-to/own-service.md").read_text(),
@@ -88,10 +88,7 @@ def test_wrong_replies_are_caught_and_traced_to_their_request(tmp_path, tool):
         assert_caught(trial, name, cause)
 
 
-@pytest.mark.parametrize(
-    "tool",
-    ["wrk", *(pytest.param(tool, marks=[needs(tool), pytest.mark.slow]) for tool in ("wrk2", "vegeta"))],
-)
+@pytest.mark.parametrize("tool", TOOLS)
 def test_replies_that_vary_or_are_framed_unusually_are_counted_once(tmp_path, tool):
     trial = trial_of(tmp_path, {name: load(tool, name, **own) for name, own in CORRECT.items()})
     # A busy machine may miss a rate.
@@ -126,6 +123,7 @@ def test_a_pattern_replaces_the_comparison(tmp_path):
     assert_caught(trial, "seldom-other", "without 'heads'")
 
 
+@pytest.mark.slow
 def test_the_manuals_own_tool_gets_spot_checks_and_takes_a_page_whose_length_varies(tmp_path):
     names = ("error-text", "redirects", "random", "ids")
     trial = trial_of(tmp_path, {name: load("ab", name, duration=3) for name in names})

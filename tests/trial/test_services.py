@@ -183,6 +183,7 @@ def test_a_stored_sweep_cannot_name_a_file_of_this_machine_for_a_service(tmp_pat
     assert "which lies outside it" in done.err
 
 
+@pytest.mark.slow
 @system
 def test_each_service_in_the_target_is_reported_until_its_certificates_are_fetched(tmp_path):
     host = StandIn(tmp_path, "snp").after_setup_qemu()
@@ -235,6 +236,7 @@ def test_services_get_cores_of_their_own(cores, shared):
     assert (len(cpus) > len(set(cpus))) == shared
 
 
+@pytest.mark.slow
 @system
 def test_copies_behind_proxies_share_one_set_of_services(tmp_path):
     (tmp_path / "plan.toml").write_text("guests = 2")

@@ -37,6 +37,7 @@ def test_setup_runs_first_in_the_same_folders_and_outside_the_start_time(tmp_pat
         assert found["time_to_ready"] < trial.seconds - 3
 
 
+@pytest.mark.slow
 def test_a_failed_setup_shows_its_first_error_and_its_last_lines(tmp_path):
     flags = (
         "--workload",
@@ -52,6 +53,7 @@ def test_a_failed_setup_shows_its_first_error_and_its_last_lines(tmp_path):
         assert "`writable`" not in problem
 
 
+@pytest.mark.slow
 def test_a_write_to_the_root_names_the_key_that_allows_it(tmp_path):
     flags = ("--workload", job(tmp_path, "busybox mkdir /state"), "--target", "native,sealed+stock-kernel")
     problems = [" ".join(trial.problems) for trial in sweep(tmp_path / "out", *flags, status=1)]

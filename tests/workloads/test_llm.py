@@ -166,6 +166,7 @@ def test_no_mean_pools_two_models(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_name_on_the_hub_stays_at_its_first_digest_unless_another_is_given(tmp_path):
     old, new = (own_model(tmp_path / f"{layers}.gguf", layers=layers) for layers in (1, 3))
 
@@ -256,13 +257,8 @@ def bytes_written():
     return int(re.search(r"wchar: (\d+)", Path("/proc/self/io").read_text())[1])
 
 
-@pytest.mark.parametrize(
-    "targets",
-    [
-        pytest.param("native", marks=pytest.mark.system),
-        pytest.param("microvm,vm,sealed+stock-kernel", marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("targets", ["native", "microvm,vm,sealed+stock-kernel"])
 def test_a_large_model_is_loaded_by_the_start_and_neither_copied_nor_held_twice(tmp_path, targets):
     # It computes no token, which would touch mapped weights too, and take an emulated guest long.
     server = (DATA / "workloads/llm/workload.toml").read_text().partition("[scenarios.")[0]

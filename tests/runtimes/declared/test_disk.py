@@ -15,6 +15,7 @@ pytestmark = pytest.mark.system
 EXAMPLE = DATA / "examples/runtimes/disk.toml"
 
 
+@pytest.mark.slow
 def test_a_server_is_valid_and_says_that_it_was_emulated(desk):
     shutil.copy(EXAMPLE, desk.folder / "runtimes")
     trial = desk.sweep("redis", "disk", "--quick", env={"SEALBENCH_ACCELERATOR": "tcg"})["disk"]

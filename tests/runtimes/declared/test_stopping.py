@@ -77,6 +77,7 @@ def test_stop_follows_an_ended_runner_and_what_start_left_behind_ends_too(desk, 
     assert (stopped(desk), desk.not_stopped) == (1, [])
 
 
+@pytest.mark.slow
 def test_a_failed_stop_halts_the_sweep_and_the_next_until_it_is_made_good(desk):
     desk.declare("mine", **ELSEWHERE | {"stop": ["cat", f"{desk.folder}/permission"]})
     trials = desk.sweep("hello", "mine", status=2, rounds=3)

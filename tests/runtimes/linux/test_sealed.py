@@ -58,12 +58,17 @@ def test_text_stays_text_and_the_program_is_confined_as_elsewhere(tmp_path):
 
 @pytest.mark.parametrize(
     ("scenario", "cause"),
-    [("bad-exit", "exited with 3"), ("hoard", "ran out of memory"), ("missing", "exited with 127")],
+    [
+        ("bad-exit", "exited with 3"),
+        ("hoard", "ran out of memory"),
+        pytest.param("missing", "exited with 127", marks=pytest.mark.slow),
+    ],
 )
 def test_it_reports_how_its_program_ended(tmp_path, scenario, cause):
     assert cause in trick(tmp_path, SEALED, scenario, status=1).problems[0]
 
 
+@pytest.mark.slow
 def test_a_long_command_forks_on_several_vcpus(tmp_path):
     report = "echo @sealbench begin; (echo @sealbench metric cpus $(busybox nproc) s); echo @sealbench end"
     script = f": {'x' * 3000}; {report}"
@@ -85,6 +90,7 @@ def test_a_long_command_forks_on_several_vcpus(tmp_path):
     assert figures(trial, "forks")["cpus"] == 2
 
 
+@pytest.mark.slow
 def test_it_serves_tls_with_a_key_from_the_host_and_behind_the_proxy(tmp_path):
     (tmp_path / "plan.toml").write_text("[parameters.nginx]\nduration = 2\nwarmup = 1\nconnections = 2\n")
     flags = ("--workload", "nginx", "--scenario", "1k-tls", "--target", f"{SEALED}+proxy", "--client", "host")
