@@ -17,7 +17,7 @@ import tomli_w
 
 from sealbench.hosts import LocalHost
 from support.cli import RUNNER, Outcome, start_runner
-from support.sweeps import wait_until
+from support.sweeps import processes_below, wait_until
 
 SSHD = "/usr/sbin/sshd"
 needs_sshd = pytest.mark.skipif(
@@ -141,17 +141,16 @@ class Machine:
 
     def processes(self):
         """Pid -> command line, of all that runs on this machine. A target has a host name of its own."""
-        own, found = Path(f"/proc/{self.holder.pid}/ns/uts").readlink(), {}
-        for pid in sorted(int(folder.name) for folder in Path("/proc").glob("[0-9]*")):
-            with suppress(OSError):
-                folder = Path(f"/proc/{pid}")
-                is_here = (folder / "ns/uts").readlink() == own and pid != self.holder.pid
-                status = (folder / "stat").read_text().rpartition(") ")[2].split()
-                parent, started = int(status[1]), status[19]
-                if is_here or parent in found or (pid, started) in self._seen:
-                    self._seen.add((pid, started))
-                    found[pid] = (folder / "cmdline").read_text().replace("\0", " ")
-        return found
+        own = Path(f"/proc/{self.holder.pid}/ns/uts").readlink()
+
+        def is_here(folder, status, _):
+            pid = int(folder.name)
+            is_inside = (folder / "ns/uts").readlink() == own and pid != self.holder.pid
+            return is_inside or (pid, status[19]) in self._seen
+
+        found = processes_below(is_here)
+        self._seen.update((pid, status[19]) for pid, (status, _) in found.items())
+        return {pid: command for pid, (_, command) in found.items()}
 
     def runs(self, text):
         return any(line.startswith(text) for line in self.processes().values())

@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from collections import defaultdict
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -41,6 +42,20 @@ def wait_until(condition, what, seconds=300):
     return result
 
 
+def processes_below(is_root):
+    """Pid -> the fields of its stat after the name, and its command line. The roots come first."""
+    described, children, found = {}, defaultdict(list), []
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            pid, status = int(folder.name), (folder / "stat").read_text().rpartition(") ")[2].split()
+            described[pid] = status, (folder / "cmdline").read_text().replace("\0", " ")
+            (found if is_root(folder, *described[pid]) else children[int(status[1])]).append(pid)
+    # Pids wrap around, so a child's may be below its parent's.
+    for pid in found:
+        found += children.pop(pid, [])
+    return {pid: described[pid] for pid in found}
+
+
 class Background:
     """A runner, and every process that descends from it, known by a mark in the environment."""
 
@@ -51,14 +66,13 @@ class Background:
 
     def processes(self):
         """Pid -> command line. A workload has a clean environment, so it is known by its parent."""
-        alive = {}
-        for folder in sorted(Path("/proc").glob("[0-9]*"), key=lambda folder: int(folder.name)):
-            with suppress(OSError):
-                state, parent = (folder / "stat").read_text().rpartition(") ")[2].split()[:2]
-                command = (folder / "cmdline").read_text().replace("\0", " ")
-                ours = self._mark.encode() in (folder / "environ").read_bytes() or int(parent) in alive
-                if state != "Z" and (ours or self._seen.get(int(folder.name)) == command):
-                    alive[int(folder.name)] = command
+
+        def is_ours(folder, status, command):
+            is_marked = self._mark.encode() in (folder / "environ").read_bytes()
+            return status[0] != "Z" and (is_marked or self._seen.get(int(folder.name)) == command)
+
+        found = processes_below(is_ours).items()
+        alive = {pid: command for pid, (status, command) in found if status[0] != "Z"}
         self._seen |= alive
         return alive
 
