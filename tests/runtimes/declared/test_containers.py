@@ -57,10 +57,14 @@ exec runc --root . run --bundle bundle "$2"
 """
 
 
-def test_servers_and_a_job_are_valid_and_counted_as_native_is(desk):
+def test_servers_and_a_job_are_valid_and_counted_as_native_is(desk, tmp_path):
     flags = ("--workload", "redis,nginx,kernels", "--target", "native,runc,gvisor", "--client", "host")
-    done = desk.runner("sweep", "--quick", *flags, "--out", desk.out)
+    # A server under gVisor now and then leaves connections unanswered, and its trial is rightly invalid.
+    (tmp_path / "plan.toml").write_text("retries = 1")
+    done = desk.runner("sweep", tmp_path / "plan.toml", "--quick", *flags, "--out", desk.out)
     assert done.status == 0, done.err
+    invalid = [trial for trial in trials_in(desk.out) if not trial.valid]
+    assert all(each.target == "gvisor" and "requests in flight" in each.problems[0] for each in invalid)
     trials = {(trial.workload, trial.target): trial for trial in trials_in(desk.out)}
     assert [trial.valid for trial in trials.values()] == [True] * 9
     for workload, scenario in (("redis", "get"), ("nginx", "1k"), ("kernels", "integer")):
