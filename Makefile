@@ -52,7 +52,7 @@ test-hardware: setup
 	$(BIN)/pytest -m hardware tests/hardware
 
 bench: setup
-	@scripts/install-packages hyperfine
+	@scripts/install-packages hyperfine time
 	$(BIN)/python -m benchmarks
 
 # The lock file holds versions only, and no address to download them from.

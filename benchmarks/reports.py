@@ -1,16 +1,12 @@
 """How the time and memory for a table grow with the samples, which are invented."""
 
-import os
 import random
-import subprocess
-import sys
-import time
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 from statistics import median
 
-from benchmarks.commands import RUNNER
+from benchmarks.commands import RUNNER, timed
 from benchmarks.figures import Figure, under
 from benchmarks.yardstick import in_yardsticks
 from sealbench.model.trial import Conditions, Measurement, Sample, SweepRecord, Trial
@@ -63,9 +59,7 @@ def _invent(path: Path, samples: int) -> Path:
 
 def _table_cost(results: Path) -> tuple[float, float]:
     """Seconds, and peak bytes."""
-    began = time.monotonic()
-    with subprocess.Popen([RUNNER, "report", results], stdout=subprocess.DEVNULL) as report:
-        _, status, usage = os.wait4(report.pid, 0)
-    if status:
-        sys.exit(f"runner report {results} failed")
-    return time.monotonic() - began, usage.ru_maxrss * 1024
+    # A child's peak includes its parent's, so the parent must be small.
+    peak = results.with_suffix(".peak")
+    seconds = timed("time", "--format=%M", f"--output={peak}", RUNNER, "report", results)
+    return seconds, int(peak.read_text()) * 1024
