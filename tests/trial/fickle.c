@@ -43,8 +43,9 @@ static int answer(int peer, const char *method, const char *path, long on_connec
 
     if (IS("/redirects"))
         return number > 30 ? reply(peer, 302, "") : reply(peer, 200, ORDERS);
+    /* Slowly, so that these few are more than the tolerated share on a fast machine too. */
     if (IS("/redirects-for-a-while"))
-        return number > 20 && number < 60 ? reply(peer, 302, "") : reply(peer, 200, ORDERS);
+        return usleep(1000), number > 20 && number < 60 ? reply(peer, 302, "") : reply(peer, 200, ORDERS);
     if (IS("/error-text"))
         return reply(peer, 200, is_busy ? "too many connections" : ORDERS);
     if (IS("/same-length"))
