@@ -2,12 +2,18 @@
  *
  * Their own hook for a reply copies it all into Lua, which is slow, and does not say which request it answers.
  * The tap also blanks out interim replies, such as 100 Continue, which both tools would count.
+ * wrk forgets the requests that are unanswered at a run's end, so the report has a line for each connection that had
+ * then been silent for long while others were served:
+ *
+ *   @silent MILLISECONDS
+ *
  * It does nothing until requests.lua starts it.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
 #include <strings.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "tally.h"
@@ -20,7 +26,7 @@ int SSL_get_fd(const void *session);
 int SSL_get_error(const void *session, int result);
 enum { SSL_WANTS_TO_READ = 2, SSL_WANTS_TO_WRITE = 3 };
 
-enum { MOST_SOCKETS = 1 << 16, LONGEST_CYCLE = 1000, STATUS_AT = sizeof "HTTP/1.1" };
+enum { MOST_SOCKETS = 1 << 16, LONGEST_CYCLE = 1000, STATUS_AT = sizeof "HTTP/1.1", SHORTEST_SILENCE_MS = 1000 };
 enum part { STATUS_LINE, HEADERS, BODY, BODY_UNTIL_CLOSE, CHUNK_SIZE, CHUNK, CHUNK_END, TRAILERS };
 
 static struct connection {
@@ -35,6 +41,9 @@ static struct connection {
     char line[64];
     unsigned char head[HEAD_BYTES];
 } *connections[MOST_SOCKETS];
+
+/* For each open socket, the millisecond at which it last connected, sent or received. */
+static long long active_at[MOST_SOCKETS];
 
 static enum { OFF, PLAIN, TLS } mode;
 static unsigned cycle[LONGEST_CYCLE], cycle_length;
@@ -54,10 +63,32 @@ void tap_announce(unsigned turn)
     announced = turn + 1;
 }
 
+static void note_activity(int socket)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    long long milliseconds = now.tv_sec * 1000LL + now.tv_nsec / 1000000;
+    /* Threads share these cache lines, so they are written seldom. */
+    if (socket >= 0 && socket < MOST_SOCKETS && active_at[socket] != milliseconds)
+        active_at[socket] = milliseconds;
+}
+
+static void print_silences(FILE *report)
+{
+    long long latest = 0;
+    for (int socket = 0; socket < MOST_SOCKETS; socket++)
+        latest = active_at[socket] > latest ? active_at[socket] : latest;
+    for (int socket = 0; socket < MOST_SOCKETS; socket++)
+        if (active_at[socket] && latest - active_at[socket] >= SHORTEST_SILENCE_MS)
+            fprintf(report, "@silent %lld\n", latest - active_at[socket]);
+}
+
 __attribute__((destructor)) static void report(void)
 {
-    if (mode)
+    if (mode) {
+        print_silences(stdout);
         print_tally(stdout);
+    }
 }
 
 static void end_reply(struct connection *own, unsigned status)
@@ -160,6 +191,7 @@ static void sending(int socket)
         own->turn = announced ? announced - 1 : own->turn;
         own->is_waiting = 1;
     }
+    note_activity(socket);
     announced = 0;
 }
 
@@ -169,6 +201,7 @@ static void received(int socket, char *data, size_t bytes)
     struct connection *own = socket >= 0 && socket < MOST_SOCKETS ? connections[socket] : NULL;
     if (!own || own->has_ended)
         return;
+    note_activity(socket);
     if (!bytes) {
         own->has_ended = 1;
         end_reply(own, own->part == BODY_UNTIL_CLOSE ? own->status
@@ -178,6 +211,14 @@ static void received(int socket, char *data, size_t bytes)
         int in_body = own->part == BODY || own->part == BODY_UNTIL_CLOSE || own->part == CHUNK;
         at += in_body ? read_body(own, data + at, bytes - at) : read_line(own, data + at, bytes - at);
     }
+}
+
+/* A server whose queue is full leaves a connection waiting before its first request. */
+int connect(int socket, const void *address, unsigned bytes)
+{
+    if (mode)
+        note_activity(socket);
+    return NEXT(connect)(socket, address, bytes);
 }
 
 ssize_t write(int socket, const void *data, size_t bytes)
@@ -216,6 +257,7 @@ int close(int socket)
     if (mode && socket >= 0 && socket < MOST_SOCKETS) {
         free(connections[socket]);
         connections[socket] = NULL;
+        active_at[socket] = 0;
     }
     return NEXT(close)(socket);
 }

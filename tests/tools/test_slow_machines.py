@@ -31,6 +31,26 @@ def test_a_pause_is_a_stall_unless_the_machines_speed_explains_it(endpoint, paus
     assert ["the server stalled" in each for each in problems] == [True] * stalled
 
 
+@pytest.mark.parametrize(
+    ("endpoint", "longest", "silent", "ignored"),
+    [
+        (FAST, 0.05, [9900], True),
+        # Too little of the run to matter.
+        (FAST, 0.05, [1600], False),
+        (FAST, 0.05, [1600] * 20, True),
+        (FAST, 0.05, [1400] * 20, False),
+        # Waiting in the queue that all requests wait in.
+        (FAST, 3, [3500] * 20, False),
+        (SLOW, 0.05, [5000] * 20, False),
+    ],
+)
+def test_a_connection_is_ignored_if_nothing_explains_its_wait(endpoint, longest, silent, ignored):
+    text = wrk_with_pause(longest, 10).replace("4 connections", "50 connections")
+    text += "".join(f"@silent {each}\n" for each in silent)
+    problems = judged("wrk", text, endpoint, 10, duration=10).problems
+    assert (f"left {len(silent)} of 50 connections unanswered" in " ".join(problems)) == ignored
+
+
 def test_latencies_that_redis_benchmark_cut_off_are_never_kept():
     lines = own("redis-benchmark.txt").rstrip().splitlines()
     capped = "\n".join([*lines[:-1], re.sub(r"\S+$", "3000.319", lines[-1]), ""])

@@ -35,7 +35,7 @@ int main(int argc, char **argv)
                 continue;
             }
             loaded = count > 3 ? loaded ?: now() : 0;
-            if (!strcmp(mood, "picky") && i > 2)
+            if (!strcmp(mood, "picky") && i > 18)
                 continue;
             usleep(!strcmp(mood, "tiring") && loaded && now() > loaded + 1 ? 30000 : 200);
             if (!strcmp(mood, "starting") && now() < started + 4)
@@ -47,5 +47,6 @@ int main(int argc, char **argv)
         }
         if (peers[0].revents && count < MOST)
             peers[count++] = (struct pollfd){accept(peers[0].fd, NULL, NULL), POLLIN, 0};
+        peers[0].events = !strcmp(mood, "full") && count > 15 ? 0 : POLLIN;
     }
 }

@@ -21,9 +21,9 @@ category = "network"
 command = ["/usr/bin/moody", "%s"]
 server = { port = 8080, probe = { path = "/", expect = "ok" } }
 root.compile."/usr/bin/moody" = { sources = ["moody.c"] }
-scenarios.load = { tool = "wrk", parameters = { connections = 20, threads = 1, duration = 2, warmup = 0 } }
+scenarios.load = { tool = "wrk", parameters = { connections = 20, threads = 1, duration = 3, warmup = 0 } }
 """
-MOODS = ("calm", "chunked", "picky", "tiring", "starting")
+MOODS = ("calm", "chunked", "picky", "full", "tiring", "starting")
 
 
 def workload(folder, mood):
@@ -45,9 +45,10 @@ def test_a_healthy_server_is_valid_though_it_never_closes_or_starts_with_503(tri
 
 
 @pytest.mark.system
-def test_connections_that_are_never_answered_make_a_trial_invalid(trials):
-    (problem,) = trials["picky"].problems
-    assert "of the 20 requests in flight" in problem
+@pytest.mark.parametrize(("mood", "ignored"), [("picky", 2), ("full", 5)])
+def test_a_few_connections_that_are_never_answered_make_a_trial_invalid(trials, mood, ignored):
+    (problem,) = trials[mood].problems
+    assert f"left {ignored} of 20 connections unanswered" in problem
 
 
 @pytest.mark.system

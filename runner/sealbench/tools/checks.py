@@ -21,6 +21,8 @@ END_OF_RUN_SECONDS = 0.25
 STALL_SHARE = 0.4
 # Even a client with no CPU to spare has a connection waiting for the server for about half of the time.
 LEAST_SHARE_IN_FLIGHT = 0.25
+# Of all connections' time. More would have been enough to set the p99.
+_TOLERATED_SHARE_IGNORED = 0.01
 UNSTEADY_RATIO = 10
 UNSTEADY_VARIATION = 0.6
 _LEVEL_WITHIN = 1.25
@@ -138,6 +140,7 @@ def _overload(figures: Figures) -> Iterator[str]:
     seconds = figures.seconds
     if not seconds or not seconds > 0:
         return
+    yield from _ignored_connections(figures, seconds)
     missed = False
     if figures.offered:
         tolerance = max(RATE_TOLERANCE, END_OF_RUN_SECONDS / seconds)
@@ -150,6 +153,19 @@ def _overload(figures: Figures) -> Iterator[str]:
     planned = min(seconds, figures.intended_seconds or seconds - stall)
     if stall >= max(figures.longest_pause, STALL_SHARE * planned):
         yield f"the server stalled: requests went unanswered for {stall:.1f} s of a {seconds:.1f} s run"
+
+
+def _ignored_connections(figures: Figures, seconds: float) -> Iterator[str]:
+    # A queue that all requests wait in shows in the latencies of those that were answered.
+    usual = max(figures.longest_pause, 2 * (figures.latency_max or 0))
+    waits = [each for each in figures.ignored_for if each > usual]
+    connections = int(figures.parameters.get("connections", 0))
+    if sum(waits) > _TOLERATED_SHARE_IGNORED * connections * seconds:
+        yield (
+            f"the server left {len(waits)} of {connections} connections unanswered for up to "
+            f"{max(waits):.1f} s while it served the others, and the latencies leave those out: "
+            "use no more connections than it serves"
+        )
 
 
 def _longest_common_wait(figures: Figures) -> float:

@@ -64,6 +64,8 @@ class Figures:
     timeouts: int = 0
     # How long nothing at all was answered, where the tool shows that apart from its latencies.
     silence: float = 0.0
+    # For connections that were still waiting at the run's end: how long others had been served meanwhile.
+    ignored_for: list[float] = field(default_factory=list)
     # The rates of a slow and of a fast part of the run, where the tool shows its course.
     rate_range: tuple[float, float] | None = None
     # Otherwise, the standard deviation of its rates over their mean.

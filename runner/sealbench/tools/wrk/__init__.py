@@ -68,6 +68,9 @@ class Wrk(HttpTool[WrkParameters], TimedTool[WrkParameters]):
             figures.percentiles[float(rank)] = int(microseconds) / 1e6
         if rates := re.search(rf"^rates ({COUNT}) ({COUNT})$", done.text, re.M):
             figures.rate_range = (max(int(rates[1]), _SLOWEST_RATE), int(rates[2]))
+        # Printed by clients/wrk/tap.c.
+        silences = re.findall(rf"^@silent ({COUNT})$", done.text, re.M)
+        figures.ignored_for = [int(milliseconds) / 1e3 for milliseconds in silences]
         return figures
 
 
