@@ -11,7 +11,7 @@ RUN_PACKAGES := python3-venv gcc libc6-dev mmdebstrap debian-archive-keyring uid
 	iproute2 util-linux qemu-system-x86 ovmf flex bison bc lz4 xz-utils libelf-dev \
 	skopeo umoci bubblewrap
 # Docker's own packages bring a runc, and installing Debian's would remove them.
-TEST_PACKAGES := binutils cpio dnsmasq-base openssh-client qemu-utils runsc $(if $(shell command -v runc),,runc)
+TEST_PACKAGES := binutils cpio dnsmasq-base openssh-client qemu-utils $(if $(shell command -v runc),,runc)
 # Not every distribution has these under these names. Their tests skip without them.
 OPTIONAL_TEST_PACKAGES := chromium hyperfine jq libvirt-clients libxml2-utils linux-perf swtpm uefitool-cli
 # Installing an SSH server opens a port, so that is done only on a machine that says it is for CI.

@@ -54,7 +54,7 @@ def has_read(console, files):
 
 
 def skip_without_its_program(target):
-    programs = {"gramine": "gramine-direct", "runc": "runc", "gvisor": "runsc"}
+    programs = {"gramine": "gramine-direct", "runc": "runc"}
     if (program := programs.get(target.partition("+")[0])) and not shutil.which(program, path=search_path()):
         pytest.skip(f"needs {program}")
     if target == "gvisor" and os.geteuid():

@@ -19,7 +19,6 @@ scenarios.get = { tool = "wrk", parameters = { connections = 1, duration = 3, wa
 SERVER_C = r"""
 #include <fcntl.h>
 #include <netinet/in.h>
-#include <poll.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -33,9 +32,7 @@ int main(void) {
     if (bind(listener, (void *)&address, sizeof address) || listen(listener, 16)) return 1;
     for (char request[4096];;) {
         int client = accept(listener, 0, 0);
-        /* Under gVisor with the host's network, a read that has to wait fails. */
-        struct pollfd input = {client, POLLIN};
-        while (poll(&input, 1, -1) > 0 && read(client, request, sizeof request) > 0) {
+        while (read(client, request, sizeof request) > 0) {
             WORK
             if (write(client, reply, sizeof reply - 1) < 0) break;
         }

@@ -260,6 +260,10 @@ class Runtime(ABC):
         """The version or digest of each installed program that a start uses."""
         return {}
 
+    def fetched_programs(self) -> dict[str, str]:
+        """The same for those that sealbench brings to the host. Asking may download them."""
+        return {}
+
     def deployment(self, program: Program) -> dict[str, list[str]]:
         """The settings that its tunings change, by where they go outside sealbench."""
         return {}

@@ -35,7 +35,7 @@ def provenance(
     descriptions: dict[str, JsonValue] = {}
     for whole, each in ((stack.cell, part) for stack in packaged for part in stack.parts):
         cell, packages = each.cell, each.root.entry.packages
-        used = cell.runtime.programs()
+        used = cell.runtime.programs() | cell.runtime.fetched_programs()
         programs |= {name + _where(cell.target.host): version for name, version in used.items()}
         roots[cell.workload.name] = {
             "digest": each.root.digest,

@@ -10,6 +10,7 @@ import pytest
 
 from sealbench.model.quantities import MIB
 from sealbench.model.settings import search_path
+from sealbench.store import ResultsFolder
 from support.cli import figures, trials_in, write_workload
 from support.stand_in.host import StandIn
 from support.sweeps import TRICKS, TRICKS_TEXT, console_of, in_background, wait_until
@@ -17,8 +18,7 @@ from support.sweeps import TRICKS, TRICKS_TEXT, console_of, in_background, wait_
 pytestmark = [
     pytest.mark.system,
     pytest.mark.skipif(
-        os.geteuid() != 0 or not all(shutil.which(each, path=search_path()) for each in ("runc", "runsc")),
-        reason="needs root, runc and runsc",
+        os.geteuid() != 0 or not shutil.which("runc", path=search_path()), reason="needs root and runc"
     ),
 ]
 SHELL = """
@@ -57,14 +57,12 @@ exec runc --root . run --bundle bundle "$2"
 """
 
 
-def test_servers_and_a_job_are_valid_and_counted_as_native_is(desk, tmp_path):
+def test_servers_and_a_job_are_valid_and_counted_as_native_is(desk):
     flags = ("--workload", "redis,nginx,kernels", "--target", "native,runc,gvisor", "--client", "host")
-    # A server under gVisor now and then leaves connections unanswered, and its trial is rightly invalid.
-    (tmp_path / "plan.toml").write_text("retries = 1")
-    done = desk.runner("sweep", tmp_path / "plan.toml", "--quick", *flags, "--out", desk.out)
+    done = desk.runner("sweep", "--quick", *flags, "--out", desk.out)
     assert done.status == 0, done.err
-    invalid = [trial for trial in trials_in(desk.out) if not trial.valid]
-    assert all(each.target == "gvisor" and "requests in flight" in each.problems[0] for each in invalid)
+    programs = ResultsFolder(desk.out).read_record().provenance["programs"]
+    assert programs["runsc"].startswith("0.0~20240729")
     trials = {(trial.workload, trial.target): trial for trial in trials_in(desk.out)}
     assert [trial.valid for trial in trials.values()] == [True] * 9
     for workload, scenario in (("redis", "get"), ("nginx", "1k"), ("kernels", "integer")):

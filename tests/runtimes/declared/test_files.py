@@ -37,6 +37,9 @@ def at_the_desk(desk, monkeypatch):
         ({"start": []}, "no command is given what it takes"),
         ({"stop": None}, "key 'stop' is missing"),
         ({"files": ["../up.sh"]}, "is not in this file's folder"),
+        ({"start": ["{packages}/usr/bin/run", "{bundle}"]}, "no placeholder {packages}"),
+        ({"packages": ["run"], "version": ["{packages}/usr/bin/run"]}, "'version' has no placeholder"),
+        ({"packages": ["--yes"]}, "is not the name of a Debian package"),
         ({"files": ["up.sh"]}, "there is no file 'up.sh'"),
         (
             {"stop": ["end", "{address}"], "address": {"pattern": "(.*)"}},

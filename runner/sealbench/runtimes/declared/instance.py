@@ -1,5 +1,6 @@
 """A target that a runtime's file has started."""
 
+import math
 import re
 import signal
 import time
@@ -29,6 +30,8 @@ _CONTAINER_UP, _CONTAINER_WAITS, _CONTAINER_GOES = (
 )
 _GUEST_UP, _EMULATOR = "@sealbench address ", "@sealbench hypervisor TCGTCGTCGTCG"
 _POLL_SECONDS, _ASK_AGAIN_SECONDS = 0.25, 1.0
+# Of a container's memory. The runtime's own kernel needs some too.
+_NEARLY_ALL = 0.75
 _JUST_SLOW = "raise start_timeout in the plan if it is just slow"
 
 
@@ -37,6 +40,7 @@ class DeclaredInstance(Instance):
     gate = ""
     # Those to which its processes were confined.
     cpus: tuple[int, ...] = ()
+    memory_limit = math.inf
     is_job = False
     runs_setup_commands = False
 
@@ -177,7 +181,11 @@ class DeclaredInstance(Instance):
 
     def ending(self) -> str | None:
         ended = self.shows_output and exit_on(self.console)
-        return str(ended) if ended else self._ending_of_start()
+        if not ended:
+            return self._ending_of_start()
+        # gVisor gives status 1 to a program that the host has killed for its memory.
+        is_full = ended.status and ended.usage.peak_bytes > _NEARLY_ALL * self.memory_limit
+        return str(ended) + " near its memory limit" * bool(is_full)
 
     def _ending_of_start(self) -> str | None:
         if status := self._start_status:

@@ -31,6 +31,7 @@ from sealbench.runtimes.declared.evidence import Source
 from sealbench.runtimes.declared.instance import DeclaredInstance
 from sealbench.runtimes.declared.keeper import Keeper, how_to_stop, left_running
 from sealbench.runtimes.declared.limits import known_before, lacks_of, refusal_of
+from sealbench.runtimes.declared.packages import TREE, unpacked
 from sealbench.runtimes.declared.spec import RuntimeSpec, Value, filled, placeholders
 from sealbench.runtimes.gpus import gpu_check, gpu_conditions
 from sealbench.runtimes.host_tee import own_tee_checks
@@ -112,6 +113,10 @@ class Declared(Runtime):
         found = re.search(r"\d+\.\d[\w.~+-]{0,30}|\d{8}\.\d+", done.text + done.error_text)
         return {self.name: found[0] if found else "unknown"}
 
+    def fetched_programs(self) -> dict[str, str]:
+        fetched = unpacked(self.builder, self.spec.packages).manifest.packages if self.spec.packages else {}
+        return {name: fetched[name]["version"] for name in self.spec.packages if name in fetched}
+
     def refusal(self, program: Program) -> str | None:
         return refusal_of(self.spec, program) or (self._disk.obstacle(program) if self._disk else None)
 
@@ -143,6 +148,12 @@ class Declared(Runtime):
         inputs = {name: [file_digest(path), is_executable(path)] for name, path in helpers.items()}
         entry = self.builder.cache.obtain("programs", {"helpers": inputs}, build)
         return {"files": self.host.stage(entry.path, entry.digest)}
+
+    def _packages(self) -> dict[str, Value]:
+        if not self.spec.packages:
+            return {}
+        entry = unpacked(self.builder, self.spec.packages)
+        return {"packages": f"{self.host.stage(entry.path, entry.digest)}/{TREE}"}
 
     def _values(self, program: Program, port: Port) -> dict[str, Value]:
         """Those that are known before anything is built."""
@@ -200,7 +211,9 @@ class Declared(Runtime):
     def start(self, program: Program, image: Image, place: Placement, stop: ExitStack) -> Instance:
         host, spec, timeout = self.host, self.spec, place.deadline - time.monotonic()
         keeper = Keeper(host, self.name, f"sealbench-{secrets.token_hex(6)}", spec.timeout)
-        values = self._values(program, place.port) | self._helpers() | self._packaged(image)
+        values = (
+            self._values(program, place.port) | self._helpers() | self._packages() | self._packaged(image)
+        )
         self._prepare(values, place.folder)
         is_fresh = bool(spec.start) and not self._is_answered(values)
         values |= {"name": keeper.name, "state": keeper.state, "bundle": f"{place.folder}/{BUNDLE}"}
@@ -226,6 +239,7 @@ class Declared(Runtime):
         instance.has_setup = spec.has_console and spec.takes != "nothing" and bool(copies or program.setup)
         if bundle:
             instance.gate, instance.waits_for_launch = bundle.gate, bool(bundle.gate)
+            instance.memory_limit = program.memory
             process.cgroup, instance.meter.writes_to_disk = bundle.cgroup, bool(bundle.scratch)
             found.details |= {"scratch": bundle.scratch} if bundle.scratch else {}
         return instance

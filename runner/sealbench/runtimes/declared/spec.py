@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from sealbench.model.documents import Strict, matching
 from sealbench.model.errors import suggest
 from sealbench.model.quantities import Seconds
+from sealbench.model.root_spec import PackageName
 from sealbench.model.server import Pattern, Port
 from sealbench.model.startable import Need
 from sealbench.model.target import Approach
@@ -33,6 +34,7 @@ _RESERVED = {
         "workload",
         "tee",
         "files",
+        "packages",
         "address",
         "netns",
         "accelerator",
@@ -169,6 +171,8 @@ class RuntimeSpec(Strict):
     # For each command but `start`, which has the plan's start_timeout.
     timeout: Annotated[Seconds, Field(gt=0, le=86400)] = 900.0
     files: tuple[Annotated[str, AfterValidator(_beside_the_file)], ...] = ()
+    # Debian's, unpacked for its commands and not installed.
+    packages: tuple[PackageName, ...] = ()
     # Without one, `start` runs on the private bridge.
     address: (
         Annotated[AddressSpec, BeforeValidator(lambda v: {"fixed": v} if isinstance(v, str) else v)] | None
@@ -235,6 +239,7 @@ class RuntimeSpec(Strict):
         names = {*self.parameters, *(["files"] if self.files else [])}
         if key == "version":
             return names
+        names |= {"packages"} if self.packages else set()
         names |= {"workload", *_PACKAGED[self.takes]} - {"run_sh" if self.format else ""}
         if key == "prepare":
             return names - {"bundle"}
