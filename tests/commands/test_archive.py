@@ -225,6 +225,9 @@ def test_a_sweep_of_shipped_workloads_keeps_its_consoles_and_repeats_from_its_ar
     assert trials_in(tmp_path / "study.zip") == trials_in(tmp_path / "study")
     # The reviewer has a workload of the same name.
     write_workload(tmp_path / "desk/workloads", "kernels", WORKLOAD)
+    planned = runner("sweep", "--repeat", "../study.zip", "--dry-run", "--json", cwd=tmp_path / "desk").json
+    assert [(each["target"], each["scenarios"]) for each in planned["trials"]] == [("native", ["integer"])]
+    assert not (tmp_path / "desk/results").exists()
     again = runner("sweep", "--repeat", "../study.zip", "--out", "again", cwd=tmp_path / "desk")
     assert again.status == 0, again.err
     assert trials_in(tmp_path / "desk/again")[0].measurements[0].parameters["seconds"] == 0.2

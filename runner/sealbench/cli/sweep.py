@@ -115,12 +115,16 @@ def sweep(
         raise SealbenchError("--retry-failed goes with --resume", "add --resume DIR")
     elif repeat:
         others = (value for key, value in flags.items() if key not in ("workloads", "model"))
-        if any(value not in (None, []) for value in others) or refresh or dry_run or slurm:
+        if any(value not in (None, []) for value in others) or refresh or slurm:
             raise SealbenchError("--repeat takes its plan from the earlier sweep", "drop the other flags")
         earlier = ResultsFolder(repeat).read()
         request = repeat_request(earlier, plan, split_names(workload), hosts, split_models(model))
         # The plan also names the targets that the earlier sweep could not run.
-        sweeping.begin(request, out, skip_unavailable or bool(earlier.record.unavailable), ending, earlier)
+        skip_unavailable |= bool(earlier.record.unavailable)
+        if dry_run:
+            sweeping.print_dry_run(request, skip_unavailable, as_json)
+        else:
+            sweeping.begin(request, out, skip_unavailable, ending, earlier)
     elif dry_run:
         sweeping.print_dry_run(make_request(plan, flags, hosts=hosts), skip_unavailable, as_json)
     else:
