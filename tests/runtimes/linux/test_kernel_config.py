@@ -1,9 +1,10 @@
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
 from sealbench.model.errors import SealbenchError
-from sealbench.runtimes.linux import compiled_kernel
+from sealbench.runtimes.linux import compiled_kernel, microvm
 from sealbench.runtimes.linux.kernel_config import (
     LEAN_KERNEL,
     SEALED_KERNEL,
@@ -11,6 +12,7 @@ from sealbench.runtimes.linux.kernel_config import (
     parse_config,
 )
 from sealbench.tee import all_tees
+from support.runtimes import local_runtime
 
 STOCK = """\
 # A comment
@@ -69,3 +71,22 @@ def test_a_workloads_own_option_is_added_and_blamed():
     recipe = replace(SEALED_KERNEL, added=("IO_URIGN",))
     with pytest.raises(SealbenchError, match=r"IO_URIGN=y .*spelling in kernel_options"):
         recipe.check_kept(recipe.options(""), format_config(SEALED_KERNEL.options("")))
+
+
+def test_lean_asks_for_its_own_kernel_and_its_tools(monkeypatch):
+    monkeypatch.setattr(microvm, "compiled_kernel", lambda _, recipe: Mock(recipe=recipe))
+    runtime = local_runtime("microvm+lean")
+    assert runtime.kernel().recipe is LEAN_KERNEL
+    assert [check.name for check in runtime.build_checks()] == ["tools for the lean kernel"]
+
+
+@pytest.mark.parametrize(
+    ("release", "fault"),
+    [
+        ("6.12.122-lean", None),
+        ("6.12.122+deb13-cloud-amd64", "the guest runs Linux 6.12.122+deb13-cloud-amd64"),
+    ],
+)
+def test_a_lean_guest_must_run_the_lean_kernel(release, fault):
+    (lean,) = local_runtime("microvm+lean").chosen(microvm.Lean)
+    assert lean.fault(Mock(**{"shell.check.return_value": f"{release}\n"})) == fault

@@ -2,6 +2,7 @@
 
 import re
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import ClassVar
@@ -43,6 +44,7 @@ from sealbench.runtimes.linux.storage import (
 )
 from sealbench.runtimes.scratch import make_scratch
 from sealbench.runtimes.time_split import BouncedBytes, GuestTimes
+from sealbench.runtimes.tunings import GuestTuning
 from sealbench.tee.twin import EAGER_ACCEPT
 
 # No address and no workload argument goes here: the line is part of a confidential guest's
@@ -75,11 +77,11 @@ def join_network(shell: Shell, port: Port) -> None:
     shell.script(f"{ALLOW_LOW_PORTS}; for command; do ip $command; done", *port.set_up)
 
 
-class KernelTuning(Tuning):
+class KernelTuning(GuestTuning, ABC):
     """Another kernel than its runtime's own."""
 
-    def kernel(self, builder: Builder) -> Kernel:
-        return debian_kernel(builder)
+    @abstractmethod
+    def kernel(self, builder: Builder) -> Kernel: ...
 
 
 class LinuxInstance(LinuxConsoleInstance):

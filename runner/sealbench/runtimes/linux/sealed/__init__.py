@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
+from sealbench.build.builder import Builder
 from sealbench.build.cache import Image
 from sealbench.build.rootfs import Rootfs
 from sealbench.hosts.network import CLIENT_PORT, Port
@@ -29,7 +30,7 @@ from sealbench.runtimes.linux.data_disk import (
     with_data_disk,
     with_data_layout,
 )
-from sealbench.runtimes.linux.kernel import Kernel
+from sealbench.runtimes.linux.kernel import Kernel, debian_kernel
 from sealbench.runtimes.linux.kernel_config import SEALED_KERNEL, Recipe
 from sealbench.runtimes.linux.sealed.image import Sealing, sealed_image
 from sealbench.runtimes.linux.sealed.port import InitPort, network_place
@@ -48,6 +49,9 @@ _HEALTH_INTERVAL = 0.5
 class StockKernel(KernelTuning):
     name = "stock-kernel"
     summary = "Debian's kernel, which needs no compiling"
+
+    def kernel(self, builder: Builder) -> Kernel:
+        return debian_kernel(builder)
 
 
 def _recipe(workload: Workload) -> Recipe:
