@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from support.cli import runner, trials_in
-from support.lab import needs_sshd
-from support.sweeps import TRICKS, wait_until
+from support.lab import make_lab, needs_sshd
+from support.sweeps import TRICKS, trick, wait_until
 
 CONFIGURATION = """
 ClusterName=test
@@ -32,6 +32,14 @@ SlurmdParameters=config_overrides
 NodeName=node NodeAddr=127.0.0.1 CPUs=8 RealMemory=4096
 PartitionName=all Nodes=node Default=YES State=UP
 """
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    # The lab reaches no mirror, so a sweep outside it builds the workload.
+    trick(tmp_path_factory.mktemp("tricks") / "out", "native", "text")
+    with make_lab() as made:
+        yield made
 
 
 @pytest.fixture(scope="module")

@@ -3,13 +3,14 @@
 import re
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from support.cli import trials_in
 from support.lab import finish, make_lab, needs_sshd
 from support.own_runtimes import ELSEWHERE, SERVICE
-from support.sweeps import TRICKS, in_background, wait_until
+from support.sweeps import TRICKS, in_background, processes_below, wait_until
 
 pytestmark = pytest.mark.system
 
@@ -130,8 +131,13 @@ def test_on_a_remote_host_it_runs_and_is_stopped_although_the_link_is_cut(desk):
             running = lab.start(*desk.sweep_arguments(desk.hello, target, *hosts, out=target), env=desk.env)
             wait_until(lambda: one.runs("sleep 999") or running.poll() is not None, "the start command")
             before = stopped(desk)
+            tree = processes_below(lambda folder, *_: int(folder.name) == running.pid)
+            masters = [Path(f"/proc/{pid}") for pid, (_, command) in tree.items() if " -M -N " in command]
+            assert masters
             one.link("down")
             wait_until(lambda: stopped(desk) > before, "the stop command", 120)
+            # The host can give up a moment before ssh does, and the connection would then survive.
+            wait_until(lambda: not any(map(Path.exists, masters)), "the connection's end", 120)
             return running
 
         running = cut_during("hangs@one", 8)
