@@ -81,8 +81,9 @@ def test_more_work_in_the_program_is_not_blamed_on_the_bounce_buffers(tmp_path):
 
 @pytest.mark.slow
 def test_bounce_buffers_on_large_replies_are_the_kernels_work(tmp_path):
-    load = {"nginx": {"duration": 5, "connections": 4}}
-    (found,) = sweep(tmp_path, "nginx", ["microvm", "microvm+swiotlb"], 6, scenarios="1m", parameters=load)
+    # With sendfile the bounce is a reply's only copy, so it stands out from a shared machine's noise.
+    plan = {"variant": "full", "scenarios": "1m", "parameters": {"nginx": {"duration": 5, "connections": 4}}}
+    (found,) = sweep(tmp_path, "nginx", ["microvm", "microvm+swiotlb"], 6, **plan)
     assert found["cause"] in ("kernel", "interrupts")
 
 
