@@ -10,9 +10,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
-from sealbench.build.cache import Image, ImageManifest
+from sealbench.build.cache import Entry, Image, ImageManifest
 from sealbench.build.compiler import launch_and_probe
 from sealbench.build.digests import file_digest, is_executable
+from sealbench.build.host_tools import TREE, unpacked
 from sealbench.build.rootfs import Rootfs
 from sealbench.hosts import LocalHost
 from sealbench.hosts.cores import pinned_to
@@ -31,7 +32,6 @@ from sealbench.runtimes.declared.evidence import Source
 from sealbench.runtimes.declared.instance import DeclaredInstance
 from sealbench.runtimes.declared.keeper import Keeper, how_to_stop, left_running
 from sealbench.runtimes.declared.limits import known_before, lacks_of, refusal_of
-from sealbench.runtimes.declared.packages import TREE, unpacked
 from sealbench.runtimes.declared.spec import RuntimeSpec, Value, filled, placeholders
 from sealbench.runtimes.gpus import gpu_check, gpu_conditions
 from sealbench.runtimes.host_tee import own_tee_checks
@@ -114,8 +114,13 @@ class Declared(Runtime):
         return {self.name: found[0] if found else "unknown"}
 
     def fetched_programs(self) -> dict[str, str]:
-        fetched = unpacked(self.builder, self.spec.packages).manifest.packages if self.spec.packages else {}
-        return {name: fetched[name]["version"] for name in self.spec.packages if name in fetched}
+        fetched = self._unpacked.packages if self._unpacked else {}
+        return {name: package["version"] for name, package in fetched.items()}
+
+    @cached_property
+    def _unpacked(self) -> Entry | None:
+        names = self.spec.packages
+        return unpacked(self.builder, names, ", ".join(names)) if names else None
 
     def refusal(self, program: Program) -> str | None:
         return refusal_of(self.spec, program) or (self._disk.obstacle(program) if self._disk else None)
@@ -150,9 +155,8 @@ class Declared(Runtime):
         return {"files": self.host.stage(entry.path, entry.digest)}
 
     def _packages(self) -> dict[str, Value]:
-        if not self.spec.packages:
+        if not (entry := self._unpacked):
             return {}
-        entry = unpacked(self.builder, self.spec.packages)
         return {"packages": f"{self.host.stage(entry.path, entry.digest)}/{TREE}"}
 
     def _values(self, program: Program, port: Port) -> dict[str, Value]:

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sealbench.build.builder import Builder
-from sealbench.build.cache import Entry, Manifest
+from sealbench.build.cache import Entry
 from sealbench.build.commands import build_command
-from sealbench.build.debian import describe
+from sealbench.build.host_tools import TREE, unpacked
 from sealbench.build.minimal_rootfs import LIBRARY_FOLDER
-from sealbench.qemu.unpack import BASE_SUITE
 
 _PACKAGES = ("systemd-ukify", "systemd-boot-efi", "dosfstools", "mtools", "fdisk", "qemu-utils")
 
@@ -19,7 +18,7 @@ class DiskTools:
     entry: Entry
 
     def path(self, name: str) -> Path:
-        return self.entry.path / "tree" / name.lstrip("/")
+        return self.entry.path / TREE / name.lstrip("/")
 
     def run(self, program: str, *arguments: str | Path, cwd: Path, stdin: str = "") -> str:
         libraries = self.path(LIBRARY_FOLDER)
@@ -40,14 +39,4 @@ class DiskTools:
 
 
 def disk_tools(builder: Builder) -> DiskTools:
-    archive = builder.with_suite(BASE_SUITE).archive
-    packages = archive.resolve(_PACKAGES)
-
-    def build(entry: Path) -> Manifest:
-        archive.extract(packages, entry / "tree")
-        return Manifest(packages=describe(each for each in packages if each.name in _PACKAGES))
-
-    inputs = {"disk tools": describe(packages)}
-    return DiskTools(
-        builder.cache.obtain("programs", inputs, build, label="the tools for disks", pinned=True)
-    )
+    return DiskTools(unpacked(builder, _PACKAGES, "the tools for disks"))
