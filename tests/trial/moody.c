@@ -35,7 +35,7 @@ int main(int argc, char **argv)
                 continue;
             }
             loaded = count > 3 ? loaded ?: now() : 0;
-            if (!strcmp(mood, "picky") && i > 18)
+            if (i > (!strcmp(mood, "picky") ? 18 : !strcmp(mood, "pickiest") ? 2 : MOST))
                 continue;
             usleep(!strcmp(mood, "tiring") && loaded && now() > loaded + 1 ? 30000 : 200);
             if (!strcmp(mood, "starting") && now() < started + 4)

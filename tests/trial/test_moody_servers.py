@@ -52,6 +52,14 @@ def test_a_few_connections_that_are_never_answered_make_a_trial_invalid(trials, 
 
 
 @pytest.mark.system
+def test_littles_law_finds_them_in_a_run_too_short_for_a_long_wait(tmp_path):
+    description = (DESCRIPTION % "pickiest").replace("duration = 3", "duration = 1")
+    _, found = sweep(tmp_path, write_workload(tmp_path, "pickiest", description, moody_c=SOURCE.read_text()))
+    (problem,) = found["pickiest"].problems
+    assert "of the 20 requests in flight" in problem
+
+
+@pytest.mark.system
 def test_a_rate_that_collapses_is_flagged(trials):
     assert measured(trials["tiring"])["load"].flags == ("unsteady",)
 
